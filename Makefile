@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install train test check bench reproduce
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable ".[tensorboard,dev]"
+	touch $@
+
+train: install
+	$(BIN)/python src/train.py model=lenet5 optimizer=rmsprop $(ARGS)
+
+test: install
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+
+check: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: install
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+reproduce: install
+	$(BIN)/python benchmarks/reproduce.py $(ARGS)

@@ -1,0 +1,2 @@
+early_stopping:
+  patience: null

@@ -1,0 +1,41 @@
+defaults:
+  - _self_
+  - data: mnist
+  - model: lenet5
+  - module: default
+  - optimizer: rmsprop
+  - schedule: eras
+  - callbacks: default
+  - trainer: default
+  - logger: null # wandb or tensorboard, beside the local files
+  - experiment: null # a complete recipe, which overrides the groups above
+  - debug: null
+
+seed: 0 # null draws one and records it
+monitor: val/acc # what makes an epoch the best: val/acc or val/loss
+test: auto # whether to score the best epoch on the test set; auto does, except in cross-validation
+
+# These hold for every data set. A file in data/ adds its source and may change them.
+data:
+  batch_size: 250 # over all devices together
+  shuffle: true
+  normalize: standard # standard (by the training split's mean and deviation), unit (0 to 1) or none
+  split_seed: 0 # splits, folds and fractions follow this, never `seed`
+  fraction: 1.0 # train on this part of each class
+  folds: null # cross-validation: how many folds, and which one validates
+  fold: null
+  augment: # for training images only; see docs/training.md
+    shift: 0
+    rotation: 0.0
+    scale: 0.0
+    shear: 0.0
+    elastic: 0.0
+    elastic_sigma: 4.0
+    flip: 0.0
+    erase: 0.0
+
+hydra:
+  run:
+    dir: "" # empty: a new folder under runs/
+  sweep:
+    dir: ""

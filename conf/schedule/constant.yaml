@@ -1,0 +1,2 @@
+_target_: eralab.optim.Constant
+epochs: 6

@@ -1,0 +1,5 @@
+defaults:
+  - default
+  - _self_
+
+devices: auto # every CUDA GPU; without any, two CPU processes

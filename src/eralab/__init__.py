@@ -1,0 +1,10 @@
+"""Train classifiers with PyTorch Lightning and Hydra.
+
+run = eralab.train(["model=mlp"])
+eralab.Run(run.path).evaluate()
+"""
+
+from eralab.api import Run, describe, train
+from eralab.errors import RunError, UsageError
+
+__all__ = ["Run", "RunError", "UsageError", "describe", "train"]

@@ -1,0 +1,5 @@
+import sys
+
+from eralab.cli import main
+
+sys.exit(main())

@@ -1,0 +1,53 @@
+"""From sections of the configuration to data and networks, for training and for inference alike."""
+
+from torch import nn
+
+from eralab.arguments import call
+from eralab.config.schema import DataConfig, Target
+from eralab.config.targets import build, locate
+from eralab.data.augment import Augment
+from eralab.data.batches import Data, Spec
+from eralab.data.foreign import ForeignData
+from eralab.data.splits import Dataset
+from eralab.errors import UsageError
+from eralab.models.block import output_shape
+from eralab.models.geometry import show
+
+
+def load_data(config: DataConfig) -> Data | ForeignData:
+    augment = call(Augment, "data.augment", config.augment)
+    augment = augment if augment != Augment(elastic_sigma=augment.elastic_sigma) else None
+    source = build(config, "data", batch_size=config.batch_size)
+    if isinstance(source, Dataset):
+        options = config.model_dump(include=set(DataConfig.model_fields) - {"target", "augment"})
+        return Data.prepare(source, augment=augment, **options)
+    if not hasattr(source, "train_dataloader"):
+        raise UsageError(f"data._target_={config.target} must give an eralab.data.Dataset or a LightningDataModule.")
+    if augment or config.folds or config.fraction < 1 or not config.shuffle or config.normalize != "standard":
+        raise UsageError("A LightningDataModule does its own augment, folds, fraction, shuffle and normalize.")
+    return ForeignData(source, config.split_seed)
+
+
+def build_network(config: Target, spec: Spec) -> nn.Module:
+    arguments = {}
+    if isinstance(layers := config.arguments.get("layers"), dict):
+        # A layer is built by its network, which alone knows the input's shape. So its `_target_` becomes its type.
+        arguments["layers"] = {str(name): _typed(name, layer) for name, layer in layers.items() if layer is not None}
+    classes = len(spec.classes)
+    network = build(config, "model", arguments, input_shape=spec.shape, in_channels=spec.shape[0], num_classes=classes)
+    if not isinstance(network, nn.Module):
+        raise UsageError(f"model._target_={config.target} must give a torch.nn.Module.")
+    try:
+        scores = output_shape(network, spec.shape)
+    except RuntimeError as error:
+        raise UsageError(f"The model cannot take {show(spec.shape)} inputs: {error}") from None
+    if scores != (classes,):
+        raise UsageError(f"The model gives {show(scores)} scores for each sample, but the data has {classes} classes.")
+    return network
+
+
+def _typed(name: str, layer: object) -> object:
+    if not isinstance(layer, dict) or "_target_" not in layer:
+        return layer
+    options = {key: value for key, value in layer.items() if key != "_target_"}
+    return options | {"type": locate(layer["_target_"], f"model.layers.{name}")}

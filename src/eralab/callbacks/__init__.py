@@ -1,0 +1,1 @@
+"""What happens around the Trainer's loop: eras, checkpoints, signals and the display."""

@@ -1,0 +1,1 @@
+"""Composing and checking a configuration. Nothing here imports torch."""

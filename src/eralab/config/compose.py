@@ -1,0 +1,107 @@
+"""From Hydra overrides to a checked configuration."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+import yaml
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from eralab.config.schema import Config, suggest_key
+from eralab.errors import UsageError, suggest
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # a wheel, or a checkout
+
+
+def groups() -> dict[str, list[str]]:
+    """Each group's options."""
+    folders = sorted(path for path in CONF.iterdir() if path.is_dir())
+    return {folder.name: sorted(file.stem for file in folder.glob("*.yaml")) for folder in folders}
+
+
+def parse(overrides: Sequence[str]) -> list[Override]:
+    if isinstance(overrides, str):
+        raise UsageError(f"Overrides are a list of strings, such as {overrides.split()}.")
+    parsed = []
+    for text in overrides:
+        try:
+            parsed.append(OverridesParser.create().parse_override(text))
+        except HydraException:
+            raise UsageError(
+                f"Cannot read the override {text!r}. Write key=value. A value that holds accents, brackets or "
+                "other signs needs quotes that reach Hydra: \"key='value'\"."
+            ) from None
+    return parsed
+
+
+def compose(overrides: Sequence[str]) -> tuple[Config, Path | None]:
+    """The configuration, and the run's folder if the user chose one."""
+    for override in parse(overrides):
+        if override.is_sweep_override():
+            raise UsageError(f"{override.input_line} gives several values. Add -m to sweep, or write a list in [ ].")
+    with hydra_session():
+        composed = compose_raw(overrides)
+        folder = composed.hydra.run.dir
+        return resolve(composed), Path(folder).expanduser() if folder else None
+
+
+@contextmanager
+def hydra_session() -> Iterator[None]:
+    """Hydra, pointed at conf/, with its errors reworded. A caller's own Hydra is put back afterwards."""
+    outer = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(str(CONF), job_name="eralab", version_base="1.3"):
+            yield
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        raise UsageError(f"There is no {group}={name}. {suggest(name, error.options or [])}") from None
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        lines = str(error).strip().splitlines() or str(error.__cause__).splitlines()
+        raise UsageError("\n".join(lines[:4])) from None
+    finally:
+        GlobalHydra.instance().hydra = outer
+
+
+def compose_raw(overrides: Sequence[str]) -> DictConfig:
+    # Every key is checked afterwards, so `+key` may as well set one that exists, which Hydra would refuse.
+    known = groups()
+    lenient = [
+        (text[1:] if name in known else f"+{text}") if (name := _added_key(text)) else text for text in overrides
+    ]
+    try:
+        return hydra.compose("config", lenient, return_hydra_config=True)
+    except HydraException as error:
+        if not (found := re.match(r"Could not override '(.+?)'", str(error))):
+            raise
+        choices = [text for text in lenient if text.partition("=")[0] in known]
+        hint = suggest_key(found[1], _plain(hydra.compose("config", choices), resolve=False))
+        raise UsageError(
+            f"Unknown key {found[1]}. {hint}\nTo add an option that no file sets, put + before it."
+        ) from None
+
+
+def resolve(composed: DictConfig) -> Config:
+    choices = composed.hydra.runtime.choices
+    values = {
+        key: _plain(value) if OmegaConf.is_config(value) else value for key, value in composed.items() if key != "hydra"
+    }
+    return Config.parse({**values, "groups": {group: choices[group] for group in groups() if choices.get(group)}})  # type: ignore[dict-item]
+
+
+def _added_key(text: str) -> str | None:
+    found = re.match(r"\+([\w.]+)=", text)
+    return found[1] if found else None
+
+
+def _plain(node: object, resolve: bool = True) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(node, resolve=resolve, throw_on_missing=resolve))

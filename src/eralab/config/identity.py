@@ -1,0 +1,69 @@
+"""When two configurations are the same run, and which overrides a stored run can take."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from eralab.config.compose import compose, groups, parse
+from eralab.config.schema import Config, flatten
+from eralab.errors import UsageError
+
+# Where a run happens and who watches it.
+CIRCUMSTANCES = (
+    "groups",
+    "logger",
+    "data.path",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.num_nodes",
+    "trainer.log_every_n_steps",
+    "trainer.detect_anomaly",
+    "trainer.find_unused_parameters",
+    "trainer.profiler",
+)
+
+
+def settings(config: Config) -> dict[str, Any]:
+    """All that decides the result, by dotted key."""
+    flat = flatten(config.model_dump()) | {"test": config.tests}
+    if isinstance(layers := config.model.arguments.get("layers"), dict):
+        flat["model.layers"] = list(layers)  # their order wires them
+    outside = tuple(f"{key}." for key in CIRCUMSTANCES)
+    return {key: value for key, value in flat.items() if value is not None and not f"{key}.".startswith(outside)}
+
+
+def differences(stored: Config, wanted: Config) -> dict[str, tuple[Any, Any]]:
+    old, new = settings(stored), settings(wanted)
+    return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+
+
+def list_differences(changes: dict[str, tuple[Any, Any]]) -> str:
+    lines = [f"\n  {key} is {old} there, {new} here" for key, (old, new) in changes.items()]
+    return "".join(lines[:4]) + (f"\n  and {len(lines) - 4} more" if len(lines) > 4 else "")
+
+
+def with_recorded_values(wanted: Config, stored: Config) -> Config:
+    """`seed=null` and `precision=auto` mean, in a folder that holds a run, whatever that run drew."""
+    changes: dict[str, Any] = {}
+    if wanted.seed is None:
+        changes["seed"] = stored.seed
+    if wanted.trainer.precision == "auto":
+        changes["trainer.precision"] = stored.trainer.precision
+    return wanted.replace(changes)
+
+
+def overridden(stored: Config, overrides: Sequence[str]) -> Config:
+    """A stored configuration under new overrides. It never meets OmegaConf, so nothing in it is interpolated."""
+    sections: dict[str, Any] = {}
+    values: dict[str, Any] = {}
+    for override in parse(overrides):
+        key, text = override.key_or_group, str(override.input_line)
+        if override.is_sweep_override() or override.is_delete() or key.startswith(("hydra", "experiment", "debug")):
+            raise UsageError(f"{text} cannot be applied to a stored run.")
+        if key not in groups():
+            values[key] = override.value()
+        elif key == "trainer":  # only its choice of hardware
+            trainer = compose([text])[0].trainer
+            sections |= {"trainer.accelerator": trainer.accelerator, "trainer.devices": trainer.devices}
+        else:
+            sections[key] = None if override.value() is None else compose([text])[0].model_dump()[key]
+    return with_recorded_values(stored.replace(sections | values), stored)

@@ -1,0 +1,73 @@
+"""Finding and calling what a `_target_` names, and refusing the targets of a run that is not trusted."""
+
+import pkgutil
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from eralab.arguments import call
+from eralab.config.compose import CONF
+from eralab.config.schema import Config, Target
+from eralab.errors import UsageError, suggest
+
+
+def locate(name: str, where: str) -> Callable[..., Any]:
+    """Import a dotted name. Modules in the working directory count, as they do for a script."""
+    top = str(name).partition(".")[0]
+    if (
+        (Path(f"{top}.py").is_file() or Path(top).is_dir())
+        and str(Path.cwd()) not in sys.path
+        and top not in sys.modules
+    ):
+        sys.path.append(str(Path.cwd()))
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        owner = getattr(error, "obj", None)
+        hint = suggest(str(name).rpartition(".")[2], [key for key in dir(owner) if key[0] != "_"]) if owner else ""
+        raise UsageError(f"Cannot import {where}._target_={name}: {error}. {hint}".strip()) from None
+    if not callable(found):
+        raise UsageError(f"{where}._target_={name} is not a class or function.")
+    return found  # type: ignore[no-any-return]
+
+
+def build(section: Target, where: str, arguments: Mapping[str, Any] | None = None, **offered: Any) -> Any:
+    """Call the section's target with its arguments, and with those `offered` values that it asks for."""
+    given = {
+        key: _nested(value, f"{where}.{key}") for key, value in (section.arguments | dict(arguments or {})).items()
+    }
+    fixed = type(section).model_fields.keys() - {"target"}
+    return call(locate(section.target, where), where, given, offered, sorted(fixed))
+
+
+def _nested(value: Any, where: str) -> Any:
+    if isinstance(value, list):
+        return [_nested(item, f"{where}.{index}") for index, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    if "_target_" in value:
+        return build(Target.model_construct(**value), where)
+    return {key: _nested(item, f"{where}.{key}") for key, item in value.items()}
+
+
+def require_known_targets(config: Config, source: Path) -> None:
+    """A stored `_target_` is code to run, so only those that this installation's conf/ names are taken on trust."""
+    known = {name for file in CONF.rglob("*.yaml") for name in _targets(yaml.safe_load(file.read_bytes()))}
+    if unknown := sorted(set(_targets(config.model_dump())) - known):
+        raise UsageError(
+            f"{source} would run code that conf/ does not name: {', '.join(unknown)}.\n"
+            "If you trust where the run came from, add --trust (in Python, trust=True)."
+        )
+
+
+def _targets(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        if "_target_" in value:
+            yield str(value["_target_"])
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _targets(item)

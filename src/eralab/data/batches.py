@@ -1,0 +1,120 @@
+"""From compact arrays to the batches that a network takes. No Python code runs for each sample."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from eralab.data.augment import Augment
+from eralab.data.splits import Dataset, Split
+from eralab.errors import UsageError
+
+Batch = tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a trained network must remember about its data. Inputs become (raw - mean) / std, by channel."""
+
+    shape: tuple[int, ...]
+    classes: list[str]
+    mean: list[float]
+    std: list[float]
+    fingerprint: dict[str, str]
+
+    def statistics(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """The mean and standard deviation, shaped to broadcast over a batch."""
+        mean, std = torch.tensor([self.mean, self.std], device=device).view(2, -1, *[1] * (len(self.shape) - 1))
+        return mean, std
+
+
+@dataclass(frozen=True)
+class Batches:
+    """One pass over a split. `training` passes draw their order and augmentation from torch's global generator."""
+
+    split: Split
+    spec: Spec
+    size: int
+    training: bool = False
+    shuffle: bool = False
+    augment: Augment | None = None
+    device: torch.device | None = None  # where the batches go, if not where the split lives
+
+    def __len__(self) -> int:
+        whole, left = divmod(len(self.split), self.size)
+        # Batch norm cannot train on a single sample, so a lone last one joins the batch before it.
+        return max(whole + (left > self.training), 1)
+
+    def __iter__(self) -> Iterator[Batch]:
+        home = self.split.labels.device
+        device = self.device or home
+        mean, std = self.spec.statistics(device)
+        order = torch.randperm(len(self.split)).to(home) if self.shuffle else None
+        # A generator of its own keeps augmentation the same whatever else draws numbers, such as dropout.
+        generator = torch.Generator(device).manual_seed(int(torch.randint(2**62, ()))) if self.augment else None
+        for index in range(len(self)):
+            part = slice(index * self.size, (index + 1) * self.size if index + 1 < len(self) else None)
+            inputs, labels = self.split.gather(part if order is None else order[part])
+            inputs = inputs.to(device).float()
+            if self.augment and generator:
+                inputs = self.augment(inputs, generator)
+            yield inputs.sub_(mean).div_(std), labels.to(device)
+
+
+@dataclass(frozen=True)
+class Data:
+    """A data set as one run uses it: divided, measured and ready to serve."""
+
+    splits: dict[str, Split]
+    spec: Spec
+    batch_size: int
+    shuffle: bool
+    augment: Augment | None
+
+    @classmethod
+    def prepare(
+        cls,
+        dataset: Dataset,
+        batch_size: int,
+        shuffle: bool = True,
+        augment: Augment | None = None,
+        normalize: Literal["standard", "unit", "none"] = "standard",
+        split_seed: int = 0,
+        folds: int | None = None,
+        fold: int | None = None,
+        fraction: float = 1.0,
+    ) -> "Data":
+        dataset = dataset.completed(split_seed)
+        fingerprint = dataset.fingerprint  # taken now, so that all folds and fractions of a data set share it
+        if folds:
+            dataset = dataset.cross_validated(folds, fold or 0, split_seed)
+        if fraction < 1:
+            dataset = replace(dataset, train=dataset.train.fraction(fraction, split_seed))
+
+        shape = tuple(dataset.train.inputs.shape[1:])
+        if augment and len(shape) != 3:
+            raise UsageError(f"Augmentation needs images (channels, height, width), but these samples are {shape}.")
+        if normalize == "standard":
+            mean, std = dataset.train.moments()
+        else:
+            mean, std = [0.0], [255.0 if normalize == "unit" and dataset.train.inputs.dtype == torch.uint8 else 1.0]
+        spec = Spec(shape, [str(name) for name in dataset.classes], mean, std, fingerprint)
+        return cls(dataset.splits, spec, batch_size, shuffle, augment)
+
+    def batches(self, name: str, device: torch.device | None = None) -> Batches:
+        split = self.splits[name]
+        if device and _fits(split, device):
+            split = split.to(device)
+        batches = Batches(split, self.spec, self.batch_size, device=device)
+        return (
+            replace(batches, training=True, shuffle=self.shuffle, augment=self.augment) if name == "train" else batches
+        )
+
+
+def _fits(split: Split, device: torch.device) -> bool:
+    """Whether the split leaves most of the device's memory to the network."""
+    if device.type == "cuda":
+        return split.inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 4
+    return device.type != "mps" or split.inputs.nbytes < torch.mps.recommended_max_memory() / 4

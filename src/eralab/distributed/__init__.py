@@ -1,0 +1,1 @@
+"""Training on several devices: starting the ranks, joining them, and dividing each batch."""

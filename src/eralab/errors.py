@@ -1,0 +1,20 @@
+"""The two errors that the command line reports in a few lines, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """The request cannot work as given. Exit code 2."""
+
+
+class RunError(RuntimeError):
+    """A run failed for a known reason, such as divergence or a full disk. Exit code 1."""
+
+
+def suggest(name: object, choices: Iterable[str]) -> str:
+    """Offer the valid name nearest to a wrong one, or all of them if none is near."""
+    choices = list(choices)
+    if nearest := difflib.get_close_matches(str(name), choices, n=1):
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There is nothing to set there."

@@ -1,0 +1,53 @@
+"""One run to carry out, and the choice between doing so in this process and starting ranks for it."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from eralab.config.identity import settings
+from eralab.config.schema import Config
+from eralab.distributed.launch import RankDied, is_rank, launch
+from eralab.runs.folder import RunFolder, new_path
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    path: Path
+    overrides: tuple[str, ...] = ()  # as typed, for the record
+    resuming: bool = False  # by `eralab resume`, which alone may change a run's length
+    sweep: str | None = None
+
+    @classmethod
+    def create(cls, config: Config, path: Path | None, overrides: tuple[str, ...]) -> "Job":
+        return cls(config, path or new_path(config.groups.get("model", "run"), settings(config)), overrides)
+
+    def run(self) -> Path:
+        """Train, and return the run's folder: under torchrun, the one that rank 0 chose."""
+        trainer = self.config.trainer
+        if is_rank() or trainer.devices == 1:
+            return _train(self)
+        count = trainer.devices if trainer.devices != "auto" else _devices_here(trainer.accelerator)
+        if count == 1:
+            return _train(self)
+        try:
+            launch(partial(_train, self), count)
+        except RankDied as error:
+            folder = RunFolder(self.path)
+            if folder.summary().get("status") == "running":  # rank 0 had no chance to say so
+                with folder.locked():
+                    folder.update_summary({"status": "failed", "error": str(error)})
+            raise
+        return self.path
+
+
+def _train(job: Job) -> Path:
+    from eralab.training import train  # which takes seconds to import
+
+    return train(job)
+
+
+def _devices_here(accelerator: str) -> int:
+    import torch
+
+    return (accelerator != "cpu" and torch.cuda.device_count()) or 2

@@ -1,0 +1,18 @@
+"""Update rules and learning-rate schedules, in plain PyTorch."""
+
+from eralab.optim.rules import SGD, Adadelta, Adagrad, RMSProp
+from eralab.optim.schedules import Constant, Cosine, Eras, OneCycle, Plateau, Schedule, Step
+
+__all__ = [
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Constant",
+    "Cosine",
+    "Eras",
+    "OneCycle",
+    "Plateau",
+    "RMSProp",
+    "Schedule",
+    "Step",
+]

@@ -1,0 +1,107 @@
+"""Schedules. Each says how to scale the optimizer's rate, and holds no state: that is the Course's job."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field
+
+from eralab.arguments import Count, Fraction, Positive, Probability
+
+Shrink = Annotated[float, Field(gt=0, le=1)]
+
+
+class Schedule:
+    """One era at a constant rate. Subclasses override `decay`, which acts between epochs, or `curve`."""
+
+    fitted = False  # true if the rate depends on the run's length; such a run is not stopped early or extended
+
+    def __init__(self, epochs: Count) -> None:
+        self.eras: Sequence[int] = [epochs]
+        self.factors: Sequence[float] = [1.0]
+
+    def decay(self, epochs: int, stale: int | None) -> float:
+        """What to multiply the rate by once `epochs` are done.
+
+        `stale` counts the validations since the best one, and is None if this epoch was not validated.
+        """
+        return 1.0
+
+    def curve(self, step: int, steps: int) -> float:
+        """A factor for one optimizer step, counted from 0, out of all the run's steps."""
+        return 1.0
+
+
+class Constant(Schedule):
+    pass
+
+
+class Eras(Schedule):
+    """Anneals every epoch. A later era restarts from the best weights, at no more than its factor times the rate."""
+
+    def __init__(self, epochs: Count | Sequence[Count], factors: Sequence[Positive], anneal: Fraction = 0.0) -> None:
+        self.eras = [epochs] if isinstance(epochs, int) else epochs
+        if not 0 < len(self.eras) <= len(factors):
+            raise ValueError(
+                f"each era needs a factor, but epochs is {list(self.eras)} and factors is {list(factors)}."
+            )
+        self.factors, self.anneal = factors, anneal
+
+    def decay(self, epochs: int, stale: int | None) -> float:
+        return 1 - self.anneal
+
+
+class Step(Schedule):
+    def __init__(self, epochs: Count, every: Count, factor: Shrink) -> None:
+        super().__init__(epochs)
+        self.every, self.factor = every, factor
+
+    def decay(self, epochs: int, stale: int | None) -> float:
+        return 1.0 if epochs % self.every else self.factor
+
+
+class Plateau(Schedule):
+    """Lowers the rate each time that `patience` more validations pass without a new best."""
+
+    def __init__(self, epochs: Count, patience: Count, factor: Shrink) -> None:
+        super().__init__(epochs)
+        self.patience, self.factor = patience, factor
+
+    def decay(self, epochs: int, stale: int | None) -> float:
+        return self.factor if stale and stale % self.patience == 0 else 1.0
+
+
+class Cosine(Schedule):
+    """Rises in a line over the `warmup` fraction of the steps, then falls along half a cosine towards `final`."""
+
+    fitted = True
+
+    def __init__(self, epochs: Count, warmup: Fraction = 0.05, final: Probability = 0.0) -> None:
+        super().__init__(epochs)
+        self.warmup, self.final = warmup, final
+
+    def curve(self, step: int, steps: int) -> float:
+        rising = int(self.warmup * steps)
+        if step < rising:
+            return (step + 1) / rising
+        return _ease(1.0, self.final, (step - rising) / (steps - rising))
+
+
+class OneCycle(Schedule):
+    """The rates of torch's OneCycleLR (Smith and Topin, 2017), peaking at the optimizer's. Momentum is not cycled."""
+
+    fitted = True
+
+    def __init__(self, epochs: Count, warmup: Fraction = 0.3, start: Shrink = 0.04, final: Probability = 4e-6) -> None:
+        super().__init__(epochs)
+        self.warmup, self.start, self.final = warmup, start, final
+
+    def curve(self, step: int, steps: int) -> float:
+        peak = max(self.warmup * steps - 1, 0)
+        if step < peak:
+            return _ease(self.start, 1.0, step / peak)
+        return _ease(1.0, self.final, (step - peak) / (steps - 1 - peak or 1))
+
+
+def _ease(start: float, end: float, part: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * part)) / 2

@@ -1,0 +1,136 @@
+"""A run folder: its files, its lock, and the rule for who may train into it."""
+
+import csv
+import hashlib
+import io
+import json
+import os
+import secrets
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from eralab.config.identity import differences, list_differences, with_recorded_values
+from eralab.config.schema import Config
+from eralab.errors import UsageError
+from eralab.runs.files import replace_file
+
+FORMAT = 1
+COLUMNS = ("epoch", "era", "lr", "momentum", "train/loss", "train/acc", "val/loss", "val/acc", "seconds")
+
+Row = dict[str, Any]  # one epoch, by column; None where nothing was measured
+
+
+def new_path(name: str, identity: object) -> Path:
+    """A folder that no other launch gets. Under SLURM, a requeued job with the same `identity` gets it again."""
+    if job := os.environ.get("SLURM_JOB_ID"):
+        return Path("runs", f"slurm-{job}_{name}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:6]}")
+    return Path("runs", f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{name}_{secrets.token_hex(3)}")
+
+
+def check_format(version: object, path: Path) -> None:
+    if not isinstance(version, int):
+        raise UsageError(f"{path} was not written by eralab.")
+    if version > FORMAT:
+        raise UsageError(f"{path} has the newer format {version}; this eralab reads up to {FORMAT}. Upgrade eralab.")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_file = path / "config.yaml"
+        self.summary_file = path / "summary.json"
+        self.metrics_file = path / "metrics.csv"
+        self.best = path / "checkpoints" / "best.ckpt"
+        self.last = path / "checkpoints" / "last.ckpt"
+
+    def config(self) -> Config:
+        self.summary()  # a newer format may hold keys that this version would call unknown
+        with _reading(self.config_file):
+            return Config.parse(yaml.load(self.config_file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+
+    def summary(self) -> dict[str, Any]:
+        """Empty if the run was stopped before it wrote one."""
+        if not self.summary_file.exists():
+            return {}
+        with _reading(self.summary_file):
+            summary = dict(json.loads(self.summary_file.read_bytes()))
+        check_format(summary.get("format"), self.summary_file)
+        return summary
+
+    def metrics(self) -> list[Row]:
+        if not self.metrics_file.exists():
+            return []
+        with _reading(self.metrics_file), self.metrics_file.open(encoding="utf-8-sig", newline="") as file:
+            return [
+                {key: (int if key in COLUMNS[:2] else float)(text) if text else None for key, text in row.items()}
+                for row in csv.DictReader(file)
+            ]
+
+    def write_config(self, config: Config) -> None:
+        replace_file(self.config_file, yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True))
+
+    def update_summary(self, changes: Mapping[str, Any]) -> None:
+        replace_file(self.summary_file, json.dumps({"format": FORMAT, **self.summary(), **changes}, indent=2) + "\n")
+
+    def write_metrics(self, rows: Sequence[Row]) -> None:
+        text = io.StringIO()
+        columns = dict.fromkeys([*COLUMNS, *(key for row in rows for key in row)])
+        writer = csv.DictWriter(text, list(columns), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        replace_file(self.metrics_file, text.getvalue())
+
+    def admit(self, config: Config, fingerprint: Mapping[str, str], extending: bool = False) -> Config:
+        """Refuse a folder that holds anything but this run. Return `config` with the values that the run recorded."""
+        if not self.config_file.exists():
+            if taken := [p.name for p in (self.summary_file, self.metrics_file, self.last.parent) if p.exists()]:
+                raise UsageError(f"{self.path} holds {taken[0]} but no run. Choose another hydra.run.dir.")
+            return config
+        stored = self.config()
+        config = with_recorded_values(config, stored)
+        changes = differences(stored, config)
+        if extending:
+            changes.pop("trainer.max_epochs", None)
+        if changes:
+            advice = (
+                "A resumed run can change only trainer.max_epochs, its devices and its logger."
+                if extending
+                else "Choose another hydra.run.dir, or extend that run with `eralab resume`."
+            )
+            raise UsageError(f"{self.path} holds a run with other settings:{list_differences(changes)}\n{advice}")
+        recorded = self.summary().get("data", fingerprint)
+        if changed := [name for name in recorded if recorded[name] != fingerprint.get(name)]:
+            raise UsageError(f"The data ({', '.join(changed)}) has changed since the run in {self.path} began.")
+        return config
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system releases the lock when its process ends, however that happens."""
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise UsageError(f"Another process is training in {self.path}.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, TypeError, yaml.YAMLError) as error:
+        raise UsageError(f"{path} is damaged, or is not eralab's: {str(error).splitlines()[0]}") from None

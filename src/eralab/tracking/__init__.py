@@ -1,0 +1,1 @@
+"""Sending a run's numbers to W&B or TensorBoard."""

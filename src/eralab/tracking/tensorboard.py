@@ -1,0 +1,34 @@
+"""TensorBoard event files, in the run's folder."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Any
+
+from eralab.errors import UsageError
+from eralab.inference.scoring import Scores
+from eralab.runs.folder import Row
+from eralab.tracking.base import Subject, Tracker, curves
+
+
+class TensorBoard(Tracker):
+    def __init__(self) -> None:
+        if not find_spec("tensorboard"):
+            raise UsageError("TensorBoard is not installed. Run: pip install tensorboard")
+
+    def start(self, subject: Subject) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        self.writer = SummaryWriter(str(subject.folder.path / "tensorboard"))
+
+    def step(self, step: int, progress: float, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self.writer.add_scalar(name, value, step)
+
+    def epoch(self, row: Row) -> None:
+        self.step(row["epoch"], row["epoch"], curves(row))
+        self.writer.flush()
+
+    def finish(self, summary: Mapping[str, Any], test: Scores | None, exit_code: int) -> None:
+        if test:
+            self.step(summary["best_epoch"], 0, {key: summary[key] for key in ("test/acc", "test/loss")})
+        self.writer.close()

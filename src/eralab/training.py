@@ -1,0 +1,227 @@
+"""A job in, a finished run out: the one place that wires the parts together."""
+
+import secrets
+import shlex
+import signal
+import traceback
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback
+
+from eralab.assembly import build_network, load_data
+from eralab.callbacks.checkpoints import Commit
+from eralab.callbacks.display import Display
+from eralab.callbacks.eras import Eras
+from eralab.callbacks.seeding import Seeding, seed_from
+from eralab.callbacks.stopping import Stopping
+from eralab.callbacks.tracking import Tracking
+from eralab.config.schema import Ramp
+from eralab.config.targets import build
+from eralab.console import Journal, layer_table
+from eralab.data.batches import Data
+from eralab.data.datamodule import DataModule
+from eralab.data.foreign import ForeignData
+from eralab.distributed.ranks import Ranks, join
+from eralab.errors import RunError, UsageError
+from eralab.hardware import best_precision, device_name, keep_freed_memory
+from eralab.inference.checkpoint import Trained, read_checkpoint
+from eralab.inference.scoring import Scores, score
+from eralab.job import Job
+from eralab.models.description import describe
+from eralab.runs import provenance
+from eralab.runs.files import replace_file
+from eralab.runs.folder import RunFolder
+from eralab.signals import Signals, Stopped, handling
+from eralab.tracking.base import Subject
+from eralab.trainer import build_course, build_module, build_trainer, quiet_lightning
+
+
+def train(job: Job) -> Path:
+    signals = Signals()
+    try:
+        with handling(signals), quiet_lightning(), ExitStack() as held:
+            keep_freed_memory()
+            ranks = join(job.config.trainer)
+            journal = Journal(quiet=not ranks.first)
+            data = load_data(job.config.data)
+            job, finished = ranks.from_first(lambda: _settle(job, data, ranks, journal))
+            if not finished:
+                # All that can be refused is built first, so that a mistake leaves no folder behind.
+                training = Training(job, data, ranks, journal, signals)
+                ranks.from_first(lambda: training.open_folder(held))
+                training.run()
+            if ranks.first:
+                _announce(RunFolder(job.path), journal)
+            if signals.received:  # too late for this run, but a sweep must not go on
+                raise Stopped(signals.received)
+    except Stopped as stop:
+        raise stop.outcome() from None
+    return job.path
+
+
+def _settle(job: Job, data: Data | ForeignData, ranks: Ranks, journal: Journal) -> tuple[Job, bool]:
+    """The job with its seed and precision decided, and whether its folder shows it finished already."""
+    folder = RunFolder(job.path)
+    config = folder.admit(job.config, data.spec.fingerprint, job.resuming)
+    if config.seed is None:
+        config = config.replace({"seed": secrets.randbits(32)})
+    if config.trainer.precision == "auto":
+        config = config.replace({"trainer.precision": best_precision(ranks.device)})
+
+    summary = folder.summary()
+    if summary.get("code") not in (None, provenance.code()[0]["code"]):
+        journal.say(f"The code has changed since the run in {job.path} began.", "yellow")
+    extended = False
+    if summary:
+        before, after = build_course(folder.config()), build_course(config)
+        extended = after.max_epochs != before.max_epochs
+        if extended and before.schedule.fitted:
+            raise UsageError(f"This run's rates were laid out over {before.max_epochs} epochs, so its length is fixed.")
+        if extended and summary.get("stopped_early"):
+            raise UsageError("This run stopped early, when its patience ran out. More epochs would not be used.")
+        if extended and after.max_epochs < summary["epochs"]:
+            raise UsageError(f"trainer.max_epochs={after.max_epochs}, but {summary['epochs']} epochs are done already.")
+    if finished := summary.get("status") == "finished" and not extended:
+        journal.say("This run has finished already.")
+    return replace(job, config=config), finished
+
+
+def _announce(folder: RunFolder, journal: Journal) -> None:
+    summary = folder.summary()
+    split, name = ("test", "Test") if summary["test/acc"] is not None else ("val", "Validation")
+    journal.result(
+        f"{name} accuracy {summary[f'{split}/acc']:.2%}, loss {summary[f'{split}/loss']:.4f} "
+        f"(epoch {summary['best_epoch']}; {summary['train_seconds']:.1f} s)"
+    )
+    journal.result(f"Run folder: {folder.path}")
+
+
+class Training:
+    def __init__(self, job: Job, data: Data | ForeignData, ranks: Ranks, journal: Journal, signals: Signals) -> None:
+        self.job, self.data, self.ranks, self.journal, self.signals = job, data, ranks, journal, signals
+        self.folder, config = RunFolder(job.path), job.config
+        assert config.seed is not None
+        self.course = build_course(config)
+        ramp = config.optimizer.momentum if isinstance(config.optimizer.momentum, Ramp) else None
+        self.eras = Eras(self.course, self.folder.best, ramp)
+        display = Display(journal, self.eras)
+        listeners = [display.epoch]
+        callbacks: list[Callback] = [Seeding(config.seed), Stopping(signals, ranks), self.eras, display]
+
+        self.tracking = None
+        if config.logger and ranks.first:
+            chosen = not job.resuming or any(text.lstrip("+").startswith("logger=") for text in job.overrides)
+            subject = Subject(self.folder, config, data.spec.classes, journal, job.sweep, chosen)
+            self.tracking = Tracking(build(config.logger, "logger"), subject)
+            listeners.append(self.tracking.epoch)
+            callbacks.append(self.tracking)
+        for name, section in (config.callbacks.model_extra or {}).items():
+            if section:
+                callbacks.append(build(section, f"callbacks.{name}"))
+
+        self.commit = Commit(self.folder, config, data.spec, self.eras, listeners)  # which starts the clock
+        seed_from(config.seed)
+        network = build_network(config.model, data.spec)
+        self.description = describe(network, data.spec.shape)
+        self.module = build_module(config, network, len(data.spec.classes))
+        self.trainer = build_trainer(config, self.course.max_epochs, ranks, job.path, [*callbacks, self.commit])
+
+    def open_folder(self, held: ExitStack) -> None:
+        """Lock the folder and bring its files up to date. Rank 0 alone does this, and all other writing."""
+        folder, config, (code, diff) = self.folder, self.job.config, provenance.code()
+        held.enter_context(folder.locked())
+        folder.admit(config, self.data.spec.fingerprint, self.job.resuming)  # another process may have been first
+        if folder.last.exists():
+            self.commit.restore(read_checkpoint(folder.last))
+        elif folder.summary().get("epochs"):
+            raise UsageError(f"{folder.last} is missing, so the run cannot be continued.")
+        self.commit.check_best()
+
+        began = folder.summary()
+        folder.write_config(config)
+        hardware = f"{self.ranks.count} x " * (self.ranks.count > 1) + device_name(self.ranks.device)
+        facts = {
+            "seed": config.seed,
+            "parameters": self.description["parameters"],
+            "precision": config.trainer.precision,
+            "hardware": hardware,
+            "data": self.data.spec.fingerprint,
+            "overrides": self.job.overrides,
+            **code,
+        }
+        state = {"status": "running", "error": None, "test/acc": None, "test/loss": None}
+        folder.update_summary({**state, "epochs": 0} | facts | began | state)
+        self.commit.repair()
+        if diff and began.get("code") in (None, code["code"]):
+            replace_file(folder.path / "code.diff", diff)
+
+        held.enter_context(self.journal.copied_to(folder.path / "train.log"))
+        names = ", ".join(
+            config.groups[key] for key in ("model", "data", "optimizer", "schedule") if key in config.groups
+        )
+        self.journal.say(f"{names}, seed {config.seed} on {hardware}, {config.trainer.precision}\n", "bold")
+        self.journal.say(layer_table(self.description))
+        if self.course.at.epoch:
+            self.journal.say(f"\nContinuing after epoch {self.course.at.epoch - 1}.", "cyan")
+
+    def run(self) -> None:
+        try:
+            self.course.at = self.ranks.from_first(lambda: self.course.at)
+            if self.tracking:
+                self.tracking.start(self.eras.history)
+            if not self.course.done:
+                self._fit()
+            if self.course.failure:
+                raise RunError(f"{self.course.failure} Try a lower optimizer.lr.")
+            if self.ranks.first:
+                test = self._test() if self.job.config.tests else None
+                result = {f"test/{key}": test.totals[key] for key in ("acc", "loss")} if test else {}
+                self.signals.deferred = True  # it is too late to call this run interrupted
+                self._close({"status": "finished", **result, "train_seconds": self.commit.seconds}, 0, test)
+        except BaseException as error:
+            number = error.number if isinstance(error, Stopped) else self.signals.received
+            if self.ranks.first:
+                with suppress(RunError):  # a full disk must not hide the first error
+                    self._interrupted(number) if number else self._failed(error)
+            if number:
+                raise Stopped(number) from None
+            raise
+
+    def _fit(self) -> None:
+        self.signals.deferred = True
+        last = self.folder.last if self.course.at.epoch else None
+        self.trainer.fit(self.module, datamodule=DataModule(self.data), ckpt_path=last, weights_only=True)
+        self.signals.deferred = False
+        if number := self.ranks.largest(self.signals.received):
+            raise Stopped(number)
+
+    def _test(self) -> Scores:
+        """Score the best epoch as `eralab eval` will: from its checkpoint."""
+        has_best = self.course.at.best_epoch is not None and self.folder.best.exists()
+        network = Trained.load(self.folder.best, trust=True).network if has_best else self.module.scored
+        return score(network, DataModule(self.data).test_dataloader(), self.ranks.device)
+
+    def _interrupted(self, number: int) -> None:
+        self.folder.update_summary({"status": "interrupted"})
+        self.journal.say(f"Interrupted. To continue: eralab resume {shlex.quote(str(self.folder.path))}", "yellow")
+        if number == signal.SIGINT and self.job.config.tests and not self.job.sweep:
+            best = self.course.at.best_epoch
+            weights = "the current weights" if best is None else f"the best epoch so far, {best}"
+            self.journal.result(f"Test accuracy {self._test().totals['acc']:.2%} with {weights}. This is not stored.")
+        self._close({}, 128 + number)
+
+    def _failed(self, error: BaseException) -> None:
+        try:
+            self._close({"status": "failed", "error": str(error) or type(error).__name__}, 1)
+        finally:
+            self.journal.record("".join(traceback.format_exception(error)))
+
+    def _close(self, changes: dict[str, Any], exit_code: int, test: Scores | None = None) -> None:
+        try:
+            self.folder.update_summary(changes)
+        finally:
+            if self.tracking:
+                self.tracking.finish(self.folder.summary() | changes, test, exit_code)
