@@ -40,7 +40,7 @@ def call(
         elif open_ended:
             checked[name] = value
         else:
-            valid = [key for key in (*named, *siblings) if key not in offered]
+            valid = [*(key for key in named if key not in offered), *siblings]
             raise UsageError(f"Unknown key {where}.{name}. {suggest(name, valid)}")
     for name, parameter in named.items():
         if parameter.default is parameter.empty and name not in checked:

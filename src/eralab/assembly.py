@@ -15,8 +15,8 @@ from eralab.models.geometry import show
 
 
 def load_data(config: DataConfig) -> Data | ForeignData:
-    augment = call(Augment, "data.augment", config.augment)
-    augment = augment if augment != Augment(elastic_sigma=augment.elastic_sigma) else None
+    asked = call(Augment, "data.augment", config.augment)
+    augment = None if asked == Augment(elastic_sigma=asked.elastic_sigma) else asked
     source = build(config, "data", batch_size=config.batch_size)
     if isinstance(source, Dataset):
         options = config.model_dump(include=set(DataConfig.model_fields) - {"target", "augment"})

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
+from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch import profilers
-from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import SingleDeviceStrategy, Strategy
 from torch import nn
 
@@ -18,6 +18,8 @@ from eralab.callbacks.checkpoints import AtomicIO
 from eralab.classifier import Classifier
 from eralab.config.schema import Config, Ramp
 from eralab.config.targets import build
+from eralab.data.batches import Data
+from eralab.data.foreign import ForeignData
 from eralab.distributed.ranks import Ranks
 from eralab.distributed.strategy import SharedBatches
 from eralab.errors import UsageError
@@ -67,6 +69,12 @@ def build_module(config: Config, network: nn.Module, classes: int) -> Classifier
     if not isinstance(module.configure_optimizers(), torch.optim.Optimizer):
         raise UsageError("configure_optimizers must return one optimizer and no scheduler: `schedule` sets the rate.")
     return module
+
+
+def check_limits(config: Config, data: Data | ForeignData) -> None:
+    for name, limit in (("train", config.trainer.limit_train_batches), ("val", config.trainer.limit_val_batches)):
+        if limit and limit < 1 and limit * (batches := len(data.batches(name))) < 1:
+            raise UsageError(f"trainer.limit_{name}_batches={limit} leaves none of the {batches} batches.")
 
 
 def build_trainer(config: Config, epochs: int, ranks: Ranks, folder: Path, callbacks: list[Callback]) -> Trainer:

@@ -36,7 +36,7 @@ from eralab.runs.files import replace_file
 from eralab.runs.folder import RunFolder
 from eralab.signals import Signals, Stopped, handling
 from eralab.tracking.base import Subject
-from eralab.trainer import build_course, build_module, build_trainer, quiet_lightning
+from eralab.trainer import build_course, build_module, build_trainer, check_limits, quiet_lightning
 
 
 def train(job: Job) -> Path:
@@ -105,6 +105,7 @@ class Training:
         self.folder, config = RunFolder(job.path), job.config
         assert config.seed is not None
         self.course = build_course(config)
+        check_limits(config, data)
         ramp = config.optimizer.momentum if isinstance(config.optimizer.momentum, Ramp) else None
         self.eras = Eras(self.course, self.folder.best, ramp)
         display = Display(journal, self.eras)

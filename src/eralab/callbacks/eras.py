@@ -47,8 +47,9 @@ class Eras(Callback):
             self._roll_back(trainer)
         trainer.check_val_every_n_epoch = 1 if self.course.validates else trainer.current_epoch + 2
         self._set_rate(trainer, 0)
-        for group in _groups(trainer) if self.ramp else ():
-            group["momentum"] = self.ramp.at(self.course.at.epoch)
+        if self.ramp:
+            for group in _groups(trainer):
+                group["momentum"] = self.ramp.at(self.course.at.epoch)
         first = _groups(trainer)[0]
         momentum = first["betas"][0] if "betas" in first else first.get("momentum")
         self.row: Row = {

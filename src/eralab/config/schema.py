@@ -152,10 +152,11 @@ def _describe(error: ValidationError, values: Mapping[str, Any]) -> str:
     """The first fault, by the key that the user would type. Pydantic's paths also name the members of unions."""
     faults: dict[str, list[Any]] = {}
     for fault in error.errors():
-        path, value = [], values
+        path: list[str] = []
+        value: Any = values
         for name in fault["loc"]:
             if isinstance(value, Mapping) and name in value:
-                path, value = [*path, str(name)], value[name]  # type: ignore[index]
+                path, value = [*path, str(name)], value[name]
         faults.setdefault(".".join(path), []).append({**fault, "input": value})
     key = max(faults, key=lambda key: key.count("."))
     fault = faults[key][-1]

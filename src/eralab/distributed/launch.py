@@ -31,7 +31,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def launch(work: Callable[[], None], count: int) -> None:
+def launch(work: Callable[[], object], count: int) -> None:
     """Run `work`, which must pickle, in `count` new processes. Raise here what rank 0 raised there."""
     with tempfile.TemporaryDirectory(prefix="eralab-") as folder:
         shared = {

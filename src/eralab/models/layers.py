@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Literal
 
@@ -14,6 +14,7 @@ from eralab.arguments import Count, Fraction
 from eralab.models.geometry import Border, Shape, Sizes, Window, per_axis, show
 
 PoolMode = Literal["max", "average"]
+MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"add": torch.add, "multiply": torch.mul, "max": torch.maximum}
 
 
 class Dense(nn.Linear):
@@ -47,10 +48,9 @@ class Pool(nn.Module):
         if any(self.window.after):
             x = functional.pad(x, self.window.padding, value=-math.inf if self.mode == "max" else 0.0)
         pool = getattr(functional, f"{'max' if self.mode == 'max' else 'avg'}_pool{x.ndim - 2}d")
-        # A CPU has no 3-D average pooling in bf16.
-        y: Tensor = pool(
-            x.float() if x.ndim == 5 and x.dtype == torch.bfloat16 else x, self.window.kernel, self.window.stride
-        )
+        if x.ndim == 5 and x.dtype == torch.bfloat16:
+            x = x.float()  # a CPU has no 3-D average pooling in bf16
+        y: Tensor = pool(x, self.window.kernel, self.window.stride)
         return y
 
 
@@ -123,4 +123,4 @@ class Merge(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor:
         if self.mode == "concatenate":
             return torch.cat(inputs, 1)
-        return reduce({"add": torch.add, "multiply": torch.mul, "max": torch.maximum}[self.mode], inputs)  # type: ignore[arg-type]
+        return reduce(MERGES[self.mode], inputs)

@@ -51,10 +51,8 @@ class Network(nn.Module):
         self.shapes = {INPUT: self.input_shape}
         self.layers = nn.ModuleDict()
         for name, origins in self.origins.items():
-            if name == INPUT or not name or "." in name or hasattr(self.layers, name):
-                raise UsageError(f"{name!r} cannot be a layer's id: it is reserved, empty or holds a dot.")
             options = {"init": init} | {key: value for key, value in layers[name].items() if key != "origin"}
-            kind = options.pop("type", None)
+            kind: Any = options.pop("type", None)
             block = _build(f"layers.{name}", kind, options, [self.shapes[origin] for origin in origins], num_classes)
             self.layers[name], self.shapes[name] = block, block.shape
             self.types[name] = kind if isinstance(kind, str) else kind.__name__
@@ -83,6 +81,8 @@ def _sorted_origins(layers: Mapping[str, Mapping[str, Any]]) -> dict[str, list[s
     """Each layer's origins, ordered so that a layer follows all of its own."""
     origins = {}
     for previous, (name, options) in zip([INPUT, *layers], layers.items(), strict=False):
+        if name == INPUT or not name or "." in name or hasattr(nn.ModuleDict(), name):
+            raise UsageError(f"{name!r} cannot be a layer's id: it is reserved, empty or holds a dot.")
         origin = options.get("origin") or previous
         origins[name] = [str(one) for one in (origin if isinstance(origin, list | tuple) else [origin])]
         for one in origins[name]:

@@ -45,15 +45,18 @@ class WandB(Tracker):
         self.subject = subject
         folder, config = subject.folder, subject.config
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        # W&B's sweep agent names the run that it expects. One id must never serve several jobs.
+        assigned = os.getenv("WANDB_RUN_ID") if os.getenv("WANDB_SWEEP_ID") and not subject.sweep else None
         stored = folder.summary().get("wandb", {})
-        run_id = stored.get("id") or secrets.token_hex(6)
-        owner = _owner(run_id)
+        run_id = stored.get("id") or assigned or secrets.token_hex(6)
+        owner = None if self.offline else _owner(run_id)
         # Someone else's run may name their project. It goes online only for the user who put it there, or on request.
         allowed = owner and (subject.chosen or owner == stored.get("owner"))
-        self.online = bool(allowed) and not self.offline and os.getenv("WANDB_MODE", "online") == "online"
+        self.online = bool(allowed)
         folder.update_summary({"wandb": {"id": run_id, "owner": owner if self.online else stored.get("owner")}})
 
         names = {f"{group}_name": name for group, name in config.groups.items()}
+        readable = f"{config.groups.get('model')}-{config.groups.get('optimizer')}-seed{config.seed}"
         self.run = wandb.init(
             id=run_id,
             resume="allow" if self.online else None,
@@ -61,8 +64,7 @@ class WandB(Tracker):
             dir=folder.path,
             project=self.project,
             entity=self.entity,
-            name=self.name
-            or "-".join(filter(None, [*map(config.groups.get, ("model", "optimizer")), f"seed{config.seed}"])),
+            name=self.name or (folder.path.name if subject.sweep else readable),
             group=self.group or subject.sweep,
             job_type="train",
             tags=self.tags,

@@ -1,0 +1,83 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from eralab.cli import main
+from eralab.config.compose import compose
+
+from helpers import TOY
+
+WITHOUT_TORCH = [
+    ("+sed=1", "Did you mean seed?"),
+    ("sed=1", "Did you mean seed?"),
+    ("lr=0.1", "Did you mean optimizer.lr?"),
+    ("optimizer.lr=abc", "optimizer.lr='abc' is not valid"),
+    ("optimizer.lr=nan", "finite"),
+    ("optimizer.momentum=1.5", "less than 1"),
+    ("optimiser=sgd", "Did you mean optimizer?"),
+    ("model=lenet", "Did you mean lenet5?"),
+    ("experiment=yan_mlp", "Did you mean yann_mlp?"),
+    ("model.layers.fc1.unit=3", "Did you mean model.layers.fc1.units?"),
+    ("+trainer.max_epoch=1", "Did you mean trainer.max_epochs?"),
+    ("trainer.precision=16", "'bf16-mixed'"),
+    ("data.batch_size=0", "greater than 0"),
+    ("data.batch_size=true", "integer"),
+    ("data.folds=5", "data.fold"),
+    ("seed=0,1", "Add -m"),
+    ("seed", "Write key=value"),
+    ("seed=${nothing}", "nothing"),
+    ("~seed", "seed is required"),
+    ("hydra.run.dir=données", "quotes"),
+]
+WITH_TORCH = [
+    ("+optimizer.nestrov=true", "Did you mean nesterov?"),
+    ("+data.batch_sise=3", "Did you mean batch_size?"),
+    ("+data.augment.rotate=3", "Did you mean rotation?"),
+    ("+model.layers.fc1.dropout=2", "layers.fc1.dropout=2 is not valid"),
+    ("module._target_=eralab.mixup.Mixpu", "Did you mean Mixup?"),
+    ("module.class_weights=[1,2]", "2 class_weights, but 3 classes"),
+    ("schedule.epochs=[1,1,1]", "each era needs a factor"),
+    ("model=lenet5", "does not fit"),
+    ("~model.layers.out", "144 scores for each sample, but the data has 3 classes"),
+    ("trainer.num_nodes=2", "torchrun"),
+    ("trainer.limit_val_batches=0.01", "limit_val_batches"),
+]
+
+
+@pytest.mark.parametrize(("override", "message"), WITHOUT_TORCH + WITH_TORCH)
+def test_a_mistake_is_refused_in_a_few_lines_before_anything_is_written(override, message, capsys):
+    assert main(["train", *TOY, override]) == 2
+    out, err = capsys.readouterr()
+    assert message in err
+    assert len(err.splitlines()) <= 4
+    assert not out
+    assert not list(Path().iterdir())
+
+
+def test_help_and_misspellings_answer_without_importing_torch():
+    script = f"""
+import contextlib, sys
+from eralab.cli import main
+for arguments in (["--help"], ["train", "--help"]):
+    with contextlib.suppress(SystemExit):
+        main(arguments)
+assert {{main(["train", override]) for override, _ in {WITHOUT_TORCH}}} == {{2}}
+assert "torch" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "lenet5_classic" in done.stdout
+
+
+def test_a_plus_is_harmless_on_a_key_that_exists():
+    assert compose(["+trainer.devices=2", "+model=mlp", "+seed=3"]) == compose(
+        ["trainer.devices=2", "model=mlp", "seed=3"]
+    )
+
+
+def test_momentum_is_a_number_or_a_ramp():
+    assert compose(["optimizer.momentum=0.5"])[0].optimizer.momentum == 0.5
+    ramp = compose(["optimizer=sgd", "optimizer.momentum={start:0.5,end:0.9,epochs:4}"])[0].optimizer.momentum
+    assert [ramp.at(epoch) for epoch in (0, 2, 9)] == pytest.approx([0.5, 0.7, 0.9])

@@ -1,0 +1,61 @@
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+# One thread each, so that test workers and the processes they start do not fight, and all compute the same bits.
+os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+for name in ("SLURM_JOB_ID", "FORCE_COLOR"):
+    os.environ.pop(name, None)
+
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
+import torch  # noqa: E402
+
+import eralab  # noqa: E402
+
+from helpers import TOY  # noqa: E402
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def train():
+    """Train on the toy data in this process, into `folder` or a new one."""
+    numbers = itertools.count()
+
+    def train(*overrides, folder=None):
+        return eralab.train([*TOY, *overrides, f"hydra.run.dir={folder or f'run{next(numbers)}'}"])
+
+    return train
+
+
+@pytest.fixture
+def start():
+    """Start a real process, as a shell would, and end it with the test."""
+    started = []
+
+    def start(*arguments, module="eralab", **options):
+        command = [sys.executable, "-m", module, *map(str, arguments)]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        started.append(subprocess.Popen(command, text=True, start_new_session=True, **pipes | options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()

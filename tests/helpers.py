@@ -1,0 +1,76 @@
+import os
+import signal
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+
+ROOT = Path(__file__).parents[1]
+TOY = [
+    "data._target_=toys.blobs",
+    "data.batch_size=16",
+    "model=tiny_mlp",
+    "schedule.epochs=2",
+    "trainer.accelerator=cpu",
+    "trainer.precision=32-true",
+]
+# Everything that has state or draws random numbers.
+BUSY = [
+    "schedule.epochs=[2,2]",
+    "+model.layers.fc1.dropout=0.2",
+    "+model.layers.fc1.batch_norm=true",
+    "data.augment.shift=1",
+    "module.ema=0.9",
+]
+
+
+def callback(name, **arguments):
+    options = "".join(f",{key}:{value}" for key, value in arguments.items())
+    return f"+callbacks.{name.lower()}={{_target_:toys.{name}{options}}}"
+
+
+def finish(process):
+    out, err = process.communicate(timeout=240)
+    return SimpleNamespace(code=process.returncode, out=out, err=err)
+
+
+def wait_for(condition, process=None, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        assert process is None or process.poll() is None, finish(process)
+        time.sleep(0.02)
+
+
+def interrupt(process, number=signal.SIGINT):
+    """Signal the whole process group, as a terminal does."""
+    os.killpg(process.pid, number)
+
+
+def checkpoint(run, name="last"):
+    return torch.load(Path(getattr(run, "path", run)) / "checkpoints" / f"{name}.ckpt", weights_only=True)
+
+
+def weights(run, name="last"):
+    return checkpoint(run, name)["state_dict"]
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
+
+
+def timeless(run):
+    return [repr({key: value for key, value in row.items() if key != "seconds"}) for row in run.metrics]
+
+
+def assert_same_run(first, second):
+    assert timeless(first) == timeless(second)
+    assert same(weights(first), weights(second))
+    assert same(weights(first, "best"), weights(second, "best"))
+    for key in ("status", "epochs", "best_epoch", "val/acc", "test/acc", "test/loss"):
+        assert first.summary[key] == second.summary[key], key
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

@@ -1,0 +1,148 @@
+"""Small data sets, and the kinds of code that a researcher plugs in."""
+
+import os
+import signal
+import time
+from copy import deepcopy
+from pathlib import Path
+
+import lightning
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset, random_split
+
+from eralab.classifier import Classifier
+from eralab.data import Dataset, Split
+
+
+def noisy_patterns(count, shape, classes, noise, seed):
+    patterns = torch.rand(classes, *shape, generator=torch.Generator().manual_seed(0))
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.arange(count) % classes
+    inputs = patterns[labels] + noise * torch.randn(count, *shape, generator=generator)
+    return (64 + 128 * inputs).clamp(0, 255).byte(), labels
+
+
+def blobs(train=96, held=101, shape=(1, 8, 8), classes=3, noise=0.8):
+    seed = int(os.getenv("TOY_DATA_VERSION", "0"))
+    splits = {"train": train, "val": held, "test": held}
+    made = {
+        name: Split(*noisy_patterns(count, shape, classes, noise, seed + index + 1))
+        for index, (name, count) in enumerate(splits.items())
+    }
+    return Dataset(**made, classes=[f"class {index}" for index in range(classes)])
+
+
+def xor():
+    split = Split(torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]]), [0, 1, 1, 0])
+    return Dataset(train=split, val=split, test=split, classes=["same", "different"])
+
+
+class Loaders(lightning.LightningDataModule):
+    classes = ("a", "b", "c")
+
+    def __init__(self, batch_size):
+        super().__init__()
+        self.batch_size = batch_size
+
+    def setup(self, stage):
+        inputs, labels = noisy_patterns(150, (1, 8, 8), 3, 0.3, 1)
+        self.parts = random_split(TensorDataset(inputs, labels), [96, 27, 27])
+
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        return batch[0] / 128 - 1, batch[1]
+
+    def train_dataloader(self):
+        return DataLoader(self.parts[0], self.batch_size, shuffle=True)
+
+    def val_dataloader(self):
+        return DataLoader(self.parts[1], self.batch_size)
+
+    def test_dataloader(self):
+        return DataLoader(self.parts[2], self.batch_size)
+
+
+class Plain(nn.Module):
+    def __init__(self, num_classes, width: int = 8):
+        super().__init__()
+        self.body = nn.Sequential(nn.Flatten(), nn.Linear(64, width), nn.BatchNorm1d(width), nn.ReLU())
+        self.head = nn.Linear(width, num_classes)
+
+    def forward(self, x):
+        return self.head(self.body(x))
+
+
+class Chatty(Classifier):
+    def __init__(self, scale: float = 1.0, **options):
+        super().__init__(**options)
+        self.save_hyperparameters(ignore=["network", "make_optimizer"])
+        self.scale = scale
+
+    def training_step(self, batch, batch_idx):
+        self.log("train/scale", self.scale, on_step=False, on_epoch=True)
+        return self.scale * super().training_step(batch, batch_idx)
+
+
+class Watch(lightning.Callback):
+    """Keeps what the latest run in this process did."""
+
+    latest = None
+
+    def __init__(self):
+        Watch.latest = self
+        self.rates, self.batches, self.val_batches, self.starts, self.ends = [], [], [], [], []
+
+    def on_before_optimizer_step(self, trainer, pl_module, optimizer):
+        self.rates.append(optimizer.param_groups[0]["lr"])
+
+    def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
+        self.batches.append(batch)
+        if batch_idx == 0:
+            self.starts.append(deepcopy((pl_module.state_dict(), trainer.optimizers[0].state_dict()["state"])))
+
+    def on_validation_batch_start(self, trainer, pl_module, batch, batch_idx):
+        self.val_batches.append(batch)
+
+    def on_train_epoch_end(self, trainer, pl_module):
+        self.ends.append(deepcopy((pl_module.state_dict(), trainer.optimizers[0].state_dict()["state"])))
+
+
+class Spoil(lightning.Callback):
+    """Multiplies the output layer at the end of some epochs: by 0 for a bad epoch, or by NaN."""
+
+    def __init__(self, epochs, factor: str = "zero"):
+        self.epochs, self.factor = epochs, {"zero": 0.0, "spoilt": float("nan")}[factor]
+
+    def on_train_batch_end(self, trainer, pl_module, outputs, batch, batch_idx):
+        if trainer.current_epoch in self.epochs and trainer.is_last_batch:
+            for network in {pl_module.network, pl_module.scored}:
+                network.layers.out.operation.weight.data *= self.factor
+
+
+class Trip(lightning.Callback):
+    """In the middle of an epoch, once for each run folder: fail, signal itself, or wait to be signalled."""
+
+    def __init__(self, epoch, action="fail", rank=0):
+        self.epoch, self.action, self.rank = epoch, action, rank
+
+    def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
+        marker = Path(trainer.default_root_dir) / "tripped"
+        if (trainer.current_epoch, batch_idx, trainer.global_rank) != (self.epoch, 2, self.rank) or marker.exists():
+            return
+        marker.with_suffix(".new").write_text(str(os.getpid()))
+        marker.with_suffix(".new").rename(marker)
+        if self.action == "fail":
+            raise ZeroDivisionError("a bug in the researcher's code")
+        if self.action == "wait":
+            deadline = time.monotonic() + 120
+            while not marker.with_name("released").exists() and time.monotonic() < deadline:
+                time.sleep(0.02)
+        elif self.action != "nothing":
+            os.kill(os.getpid(), signal.Signals[self.action])
+
+
+class ForbidWaits(lightning.Callback):
+    """Makes CUDA raise if the host waits for it between an epoch's first batch and its last."""
+
+    def on_train_batch_end(self, trainer, pl_module, outputs, batch, batch_idx):
+        torch.cuda.set_sync_debug_mode("default" if trainer.is_last_batch else "error")
