@@ -10,6 +10,8 @@ defaults:
   - logger: null # wandb or tensorboard, beside the local files
   - experiment: null # a complete recipe, which overrides the groups above
   - debug: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
 
 seed: 0 # null draws one and records it
 monitor: val/acc # what makes an epoch the best: val/acc or val/loss
@@ -35,7 +37,9 @@ data:
     erase: 0.0
 
 hydra:
+  output_subdir: null # eralab writes the run's files, once it has made sure that the folder is free
   run:
     dir: "" # empty: a new folder under runs/
   sweep:
     dir: ""
+    subdir: ""

@@ -33,6 +33,12 @@ def blobs(train=96, held=101, shape=(1, 8, 8), classes=3, noise=0.8):
     return Dataset(**made, classes=[f"class {index}" for index in range(classes)])
 
 
+def counted(**options):
+    with Path("loads").open("a") as file:
+        file.write(f"{os.getpid()}\n")
+    return blobs(**options)
+
+
 def xor():
     split = Split(torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]]), [0, 1, 1, 0])
     return Dataset(train=split, val=split, test=split, classes=["same", "different"])
@@ -122,12 +128,14 @@ class Spoil(lightning.Callback):
 class Trip(lightning.Callback):
     """In the middle of an epoch, once for each run folder: fail, signal itself, or wait to be signalled."""
 
-    def __init__(self, epoch, action="fail", rank=0):
-        self.epoch, self.action, self.rank = epoch, action, rank
+    def __init__(self, epoch, action="fail", rank=0, only=""):
+        self.epoch, self.action, self.rank, self.only = epoch, action, rank, only
 
     def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
         marker = Path(trainer.default_root_dir) / "tripped"
         if (trainer.current_epoch, batch_idx, trainer.global_rank) != (self.epoch, 2, self.rank) or marker.exists():
+            return
+        if not marker.parent.name.endswith(self.only):
             return
         marker.with_suffix(".new").write_text(str(os.getpid()))
         marker.with_suffix(".new").rename(marker)

@@ -8,18 +8,33 @@ from typing import TYPE_CHECKING, Any, Literal
 from eralab.config.compose import compose
 from eralab.config.identity import overridden
 from eralab.config.targets import require_known_targets
-from eralab.errors import UsageError
+from eralab.errors import UsageError, require
 from eralab.job import Job
 from eralab.runs.folder import Row, RunFolder
+from eralab.sweeps.grid import Sweep, run_grid
 
 if TYPE_CHECKING:
     from eralab.inference.checkpoint import Trained
+    from eralab.sweeps.search import Search
 
 
 def train(overrides: Sequence[str] = ()) -> "Run":
     """Train one run, or continue it if `hydra.run.dir` holds it already."""
     config, path = compose(overrides)
     return Run(Job.create(config, path, tuple(overrides)).run(), trust=True)
+
+
+def sweep(overrides: Sequence[str]) -> Sweep:
+    """Train every combination of the values given, as `-m` does. A job that fails is listed in `failures`."""
+    return run_grid(overrides)
+
+
+def search(name: str, overrides: Sequence[str] = ()) -> "Search":
+    """Run, or join, the search that conf/search/NAME.yaml defines. NAME may also be a file's path."""
+    require("optuna", "sweep")
+    from eralab.sweeps.search import run_search
+
+    return run_search(name, overrides)
 
 
 def describe(overrides: Sequence[str] = ()) -> dict[str, Any]:

@@ -1,5 +1,8 @@
 """From sections of the configuration to data and networks, for training and for inference alike."""
 
+from dataclasses import replace
+from typing import Any
+
 from torch import nn
 
 from eralab.arguments import call
@@ -13,19 +16,39 @@ from eralab.errors import UsageError
 from eralab.models.block import output_shape
 from eralab.models.geometry import show
 
+_sources: dict[str, Dataset] = {}
+_prepared: dict[str, Data] = {}
 
-def load_data(config: DataConfig) -> Data | ForeignData:
+
+def load_data(config: DataConfig, shared: bool = False) -> Data | ForeignData:
+    """With `shared`, what is loaded stays for the sweep's other jobs."""
     asked = call(Augment, "data.augment", config.augment)
     augment = None if asked == Augment(elastic_sigma=asked.elastic_sigma) else asked
-    source = build(config, "data", batch_size=config.batch_size)
+    sources, prepared = (_sources, _prepared) if shared else ({}, {})
+    origin = repr((config.target, config.arguments))
+    source = sources.get(origin) or build(config, "data", batch_size=config.batch_size)
     if isinstance(source, Dataset):
-        options = config.model_dump(include=set(DataConfig.model_fields) - {"target", "augment"})
-        return Data.prepare(source, augment=augment, **options)
+        division = config.model_dump(include={"normalize", "split_seed", "folds", "fold", "fraction"})
+        key = repr((origin, division))
+        _remember(sources, origin, source)
+        _remember(prepared, key, prepared.get(key) or Data.prepare(source, config.batch_size, **division))
+        return replace(prepared[key], batch_size=config.batch_size, shuffle=config.shuffle, augment=augment)
     if not hasattr(source, "train_dataloader"):
         raise UsageError(f"data._target_={config.target} must give an eralab.data.Dataset or a LightningDataModule.")
     if augment or config.folds or config.fraction < 1 or not config.shuffle or config.normalize != "standard":
         raise UsageError("A LightningDataModule does its own augment, folds, fraction, shuffle and normalize.")
     return ForeignData(source, config.split_seed)
+
+
+def forget_shared_data() -> None:
+    _sources.clear()
+    _prepared.clear()
+
+
+def _remember(store: dict[str, Any], key: str, value: object) -> None:
+    store[key] = value
+    if len(store) > 8:  # so that a sweep over the data's own settings does not fill the memory
+        del store[next(iter(store))]
 
 
 def build_network(config: Target, spec: Spec) -> nn.Module:

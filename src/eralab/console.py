@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -25,8 +25,9 @@ def terminal(stderr: bool = False, **options: Any) -> Console:
 class Journal:
     """One run's messages. Ranks other than the first are `quiet`."""
 
-    def __init__(self, quiet: bool = False) -> None:
-        self.console, self.results = terminal(stderr=True, quiet=quiet), terminal(quiet=quiet)
+    def __init__(self, quiet: bool = False, in_sweep: bool = False) -> None:
+        self.console = terminal(stderr=True, quiet=quiet)
+        self.results = terminal(stderr=in_sweep, quiet=quiet)  # a sweep's result is its table
         self.file: Path | None = None
 
     @contextmanager
@@ -37,18 +38,24 @@ class Journal:
         finally:
             self.file = None
 
-    def say(self, message: str | Text | Table, style: str | None = None) -> None:
-        self.console.print(message, style=style, soft_wrap=not isinstance(message, Table))
+    def say(self, message: RenderableType, style: str | None = None) -> None:
+        self.console.print(message, style=style, soft_wrap=isinstance(message, str | Text))
         self.record(message)
 
     def result(self, message: str) -> None:
         self.results.print(message, style="bold", soft_wrap=True)
         self.record(message)
 
-    def record(self, message: str | Text | Table) -> None:
+    def record(self, message: RenderableType) -> None:
         if self.file:
             with writing(self.file), self.file.open("a", encoding="utf-8") as file:
                 terminal(file=file, force_terminal=False, force_jupyter=False).print(message)
+
+
+def describe_values(values: Mapping[str, Any]) -> str:
+    return " ".join(
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()
+    )
 
 
 def table(*columns: str, text: int = 1) -> Table:

@@ -1,7 +1,8 @@
-"""The two errors that the command line reports in a few lines, without a traceback."""
+"""The errors that the command line reports in a few lines, without a traceback."""
 
 import difflib
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 
 class UsageError(ValueError):
@@ -10,6 +11,21 @@ class UsageError(ValueError):
 
 class RunError(RuntimeError):
     """A run failed for a known reason, such as divergence or a full disk. Exit code 1."""
+
+
+class DivergedError(RunError):
+    """Raised on all ranks together."""
+
+
+class PrunedError(RunError):
+    """A search ended this trial."""
+
+
+def require(module: str, extra: str) -> None:
+    if not find_spec(module):
+        raise UsageError(
+            f'This needs {module}, which is not installed. In a checkout, run: pip install -e ".[{extra}]"'
+        )
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:

@@ -39,8 +39,8 @@ def best_precision(device: torch.device) -> Literal["bf16-mixed", "32-true"]:
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-    return f"{name} (MPS)" if device.type == "mps" else f"{name}, {torch.get_num_threads()} threads"
+    name, threads = torch.cpu.get_capabilities().get("cpu_name") or platform.machine(), torch.get_num_threads()
+    return f"{name} (MPS)" if device.type == "mps" else f"{name}, {threads} thread{'s' * (threads > 1)}"
 
 
 @cache

@@ -1,5 +1,6 @@
 """One run to carry out, and the choice between doing so in this process and starting ranks for it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from eralab.config.identity import settings
 from eralab.config.schema import Config
 from eralab.distributed.launch import RankDied, is_rank, launch
-from eralab.runs.folder import RunFolder, new_path
+from eralab.runs.folder import Row, RunFolder, new_path
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,9 @@ class Job:
     path: Path
     overrides: tuple[str, ...] = ()  # as typed, for the record
     resuming: bool = False  # by `eralab resume`, which alone may change a run's length
-    sweep: str | None = None
+    sweep: str | None = None  # the name of the sweep or search that it is part of
+    quiet: bool = False  # print nothing, because other jobs share the terminal
+    prune: Callable[[Row, int], bool] | None = None  # given the best epoch and how many are done: give up?
 
     @classmethod
     def create(cls, config: Config, path: Path | None, overrides: tuple[str, ...]) -> "Job":
@@ -33,10 +36,7 @@ class Job:
         try:
             launch(partial(_train, self), count)
         except RankDied as error:
-            folder = RunFolder(self.path)
-            if folder.summary().get("status") == "running":  # rank 0 had no chance to say so
-                with folder.locked():
-                    folder.update_summary({"status": "failed", "error": str(error)})
+            RunFolder(self.path).mark_abandoned({"status": "failed", "error": str(error)})
             raise
         return self.path
 

@@ -23,7 +23,9 @@ class Stopped(BaseException):
 def handle(handler: Callable[[int, object], None]) -> None:
     if threading.current_thread() is threading.main_thread():  # no other thread may
         for number in STOPS:
-            signal.signal(number, handler)
+            # SLURM sends SIGTERM ahead of the signal on which submitit requeues, so its jobs must outlive it.
+            ignored = number == signal.SIGTERM and "SUBMITIT_EXECUTOR" in os.environ
+            signal.signal(number, signal.SIG_IGN if ignored else handler)
 
 
 @contextmanager

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback
+from rich.padding import Padding
 
 from eralab.assembly import build_network, load_data
 from eralab.callbacks.checkpoints import Commit
 from eralab.callbacks.display import Display
 from eralab.callbacks.eras import Eras
+from eralab.callbacks.pruning import Pruning
 from eralab.callbacks.seeding import Seeding, seed_from
 from eralab.callbacks.stopping import Stopping
 from eralab.callbacks.tracking import Tracking
@@ -25,7 +27,7 @@ from eralab.data.batches import Data
 from eralab.data.datamodule import DataModule
 from eralab.data.foreign import ForeignData
 from eralab.distributed.ranks import Ranks, join
-from eralab.errors import RunError, UsageError
+from eralab.errors import DivergedError, PrunedError, RunError, UsageError
 from eralab.hardware import best_precision, device_name, keep_freed_memory
 from eralab.inference.checkpoint import Trained, read_checkpoint
 from eralab.inference.scoring import Scores, score
@@ -45,8 +47,8 @@ def train(job: Job) -> Path:
         with handling(signals), quiet_lightning(), ExitStack() as held:
             keep_freed_memory()
             ranks = join(job.config.trainer)
-            journal = Journal(quiet=not ranks.first)
-            data = load_data(job.config.data)
+            journal = Journal(job.quiet or not ranks.first, in_sweep=bool(job.sweep))
+            data = load_data(job.config.data, shared=bool(job.sweep))
             job, finished = ranks.from_first(lambda: _settle(job, data, ranks, journal))
             if not finished:
                 # All that can be refused is built first, so that a mistake leaves no folder behind.
@@ -128,7 +130,8 @@ class Training:
         network = build_network(config.model, data.spec)
         self.description = describe(network, data.spec.shape)
         self.module = build_module(config, network, len(data.spec.classes))
-        self.trainer = build_trainer(config, self.course.max_epochs, ranks, job.path, [*callbacks, self.commit])
+        callbacks += [self.commit, Pruning(job.prune, self.eras, ranks)] if job.prune else [self.commit]
+        self.trainer = build_trainer(config, self.course.max_epochs, ranks, job.path, callbacks)
 
     def open_folder(self, held: ExitStack) -> None:
         """Lock the folder and bring its files up to date. Rank 0 alone does this, and all other writing."""
@@ -155,7 +158,6 @@ class Training:
         }
         state = {"status": "running", "error": None, "test/acc": None, "test/loss": None}
         folder.update_summary({**state, "epochs": 0} | facts | began | state)
-        self.commit.repair()
         if diff and began.get("code") in (None, code["code"]):
             replace_file(folder.path / "code.diff", diff)
 
@@ -163,20 +165,23 @@ class Training:
         names = ", ".join(
             config.groups[key] for key in ("model", "data", "optimizer", "schedule") if key in config.groups
         )
-        self.journal.say(f"{names}, seed {config.seed} on {hardware}, {config.trainer.precision}\n", "bold")
-        self.journal.say(layer_table(self.description))
+        self.journal.say(f"{names}, seed {config.seed} on {hardware}, {config.trainer.precision}", "bold")
+        (self.journal.record if self.job.sweep else self.journal.say)(
+            Padding(layer_table(self.description), (1, 0), expand=False)
+        )
         if self.course.at.epoch:
-            self.journal.say(f"\nContinuing after epoch {self.course.at.epoch - 1}.", "cyan")
+            self.journal.say(f"Continuing after epoch {self.course.at.epoch - 1}.", "cyan")
 
     def run(self) -> None:
         try:
             self.course.at = self.ranks.from_first(lambda: self.course.at)
+            self.ranks.from_first(self.commit.repair)
             if self.tracking:
                 self.tracking.start(self.eras.history)
             if not self.course.done:
                 self._fit()
             if self.course.failure:
-                raise RunError(f"{self.course.failure} Try a lower optimizer.lr.")
+                raise DivergedError(f"{self.course.failure} Try a lower optimizer.lr.")
             if self.ranks.first:
                 test = self._test() if self.job.config.tests else None
                 result = {f"test/{key}": test.totals[key] for key in ("acc", "loss")} if test else {}
@@ -215,6 +220,11 @@ class Training:
         self._close({}, 128 + number)
 
     def _failed(self, error: BaseException) -> None:
+        if isinstance(error, PrunedError | SystemExit):  # the second is submitit, requeueing: neither is a fault
+            reason = str(error) if isinstance(error, PrunedError) else "Stopped by the launcher."
+            self.journal.say(reason, "yellow")
+            self._close({"status": "interrupted", "error": reason}, 0)
+            return
         try:
             self._close({"status": "failed", "error": str(error) or type(error).__name__}, 1)
         finally:

@@ -1,5 +1,6 @@
 import gzip
 import hashlib
+from dataclasses import replace
 
 import pytest
 import torch
@@ -85,7 +86,8 @@ def test_missing_splits_are_drawn_from_the_training_samples_by_the_split_seed():
 @given(count=st.integers(1, 40), size=st.integers(1, 45), shuffle=st.booleans())
 def test_an_epoch_serves_every_sample_once_and_never_a_lone_last_one(count, size, shuffle):
     split = Split(torch.arange(count)[:, None], torch.arange(count) % 2)
-    data = Data.prepare(Dataset(train=split, val=split, test=split, classes="ab"), size, shuffle, normalize="none")
+    data = Data.prepare(Dataset(train=split, val=split, test=split, classes="ab"), size, normalize="none")
+    data = replace(data, shuffle=shuffle)
     for name in ("val", "train"):
         batches = list(data.batches(name))
         inputs, labels = (torch.cat(parts).flatten() for parts in zip(*batches, strict=True))

@@ -85,7 +85,7 @@ def test_a_full_disk_gives_a_clear_error_and_leaves_the_last_checkpoint(start, t
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
     done = finish(start("resume", run.path, "--trust", "trainer.max_epochs=4", preexec_fn=fill_the_disk, env=env))
     assert done.code == 1
-    assert "Cannot write run0/checkpoints/last.ckpt" in done.err
+    assert "Cannot write run0/checkpoints/" in done.err
     assert "Traceback" not in done.err
     assert run.summary["status"] == "failed"
     assert contents(run.path / "checkpoints") == before

@@ -31,7 +31,7 @@ class Display(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         header = ("epoch", "era", "rate", "train loss", "train acc", "val loss", "val acc", "best", "time")
-        self.journal.say("\n" + LINE.format(*header), "bold")
+        self.journal.say(LINE.format(*header), "bold")
         self.bar.start()
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -14,10 +14,10 @@ class Tracking(Callback):
     def __init__(self, tracker: Tracker, subject: Subject) -> None:
         self.tracker, self.subject = tracker, subject
         self.name = type(tracker).__name__
-        self.live = False
+        self.open = self.live = False  # once a call has failed, the tracker is only closed
 
     def start(self, history: list[Row]) -> None:
-        self.live = self._guarded(self.tracker.start, self.subject)
+        self.open = self.live = self._guarded(self.tracker.start, self.subject)
         # A kill, a failure or a logger that is new to this run may have left epochs unsent.
         for row in history[self.subject.folder.summary().get("epochs_sent", {}).get(self.name, 0) :]:
             self.epoch(row)
@@ -46,8 +46,8 @@ class Tracking(Callback):
             self.subject.folder.update_summary({"epochs_sent": sent | {self.name: row["epoch"] + 1}})
 
     def finish(self, summary: Mapping[str, Any], test: Scores | None, exit_code: int) -> None:
-        if self.live:
-            self.live = False
+        if self.open:
+            self.open = self.live = False
             self._guarded(self.tracker.finish, summary, test, exit_code)
 
     def _guarded(self, method: Callable[..., None], *arguments: Any) -> bool:

@@ -12,11 +12,12 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from eralab.config.schema import Config, suggest_key
-from eralab.errors import UsageError, suggest
+from eralab.errors import UsageError, require, suggest
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # a wheel, or a checkout
@@ -24,17 +25,18 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1
 
 def groups() -> dict[str, list[str]]:
     """Each group's options."""
-    folders = sorted(path for path in CONF.iterdir() if path.is_dir())
+    folders = sorted(path for path in CONF.iterdir() if path.is_dir() and path.name != "search")
     return {folder.name: sorted(file.stem for file in folder.glob("*.yaml")) for folder in folders}
 
 
 def parse(overrides: Sequence[str]) -> list[Override]:
     if isinstance(overrides, str):
         raise UsageError(f"Overrides are a list of strings, such as {overrides.split()}.")
-    parsed = []
+    parsed, hydra_now = [], GlobalHydra.instance().hydra
+    parser = OverridesParser.create(hydra_now.config_loader if hydra_now else None)  # glob() needs the loader
     for text in overrides:
         try:
-            parsed.append(OverridesParser.create().parse_override(text))
+            parsed.append(parser.parse_override(text))
         except HydraException:
             raise UsageError(
                 f"Cannot read the override {text!r}. Write key=value. A value that holds accents, brackets or "
@@ -50,6 +52,8 @@ def compose(overrides: Sequence[str]) -> tuple[Config, Path | None]:
             raise UsageError(f"{override.input_line} gives several values. Add -m to sweep, or write a list in [ ].")
     with hydra_session():
         composed = compose_raw(overrides)
+        if composed.hydra.sweep.dir or composed.hydra.runtime.choices["hydra/launcher"] != "basic":
+            raise UsageError("hydra.sweep.dir and hydra/launcher are for sweeps. Add -m, or use hydra.run.dir.")
         folder = composed.hydra.run.dir
         return resolve(composed), Path(folder).expanduser() if folder else None
 
@@ -64,6 +68,8 @@ def hydra_session() -> Iterator[None]:
             yield
     except MissingConfigException as error:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
+        if group == "hydra/launcher" and name.startswith(("joblib", "submitit")):
+            require(name.partition("_")[0], "sweep")
         raise UsageError(f"There is no {group}={name}. {suggest(name, error.options or [])}") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         lines = str(error).strip().splitlines() or str(error.__cause__).splitlines()
@@ -72,19 +78,20 @@ def hydra_session() -> Iterator[None]:
         GlobalHydra.instance().hydra = outer
 
 
-def compose_raw(overrides: Sequence[str]) -> DictConfig:
+def compose_raw(overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
+    """Call this inside a Hydra session."""
     # Every key is checked afterwards, so `+key` may as well set one that exists, which Hydra would refuse.
-    known = groups()
+    known, loader = groups(), GlobalHydra.instance().config_loader()
     lenient = [
         (text[1:] if name in known else f"+{text}") if (name := _added_key(text)) else text for text in overrides
     ]
     try:
-        return hydra.compose("config", lenient, return_hydra_config=True)
+        return loader.load_configuration("config", lenient, mode, from_shell=False)
     except HydraException as error:
         if not (found := re.match(r"Could not override '(.+?)'", str(error))):
             raise
         choices = [text for text in lenient if text.partition("=")[0] in known]
-        hint = suggest_key(found[1], _plain(hydra.compose("config", choices), resolve=False))
+        hint = suggest_key(found[1], _plain(loader.load_configuration("config", choices, mode), resolve=False))
         raise UsageError(
             f"Unknown key {found[1]}. {hint}\nTo add an option that no file sets, put + before it."
         ) from None

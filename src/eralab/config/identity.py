@@ -26,7 +26,7 @@ def settings(config: Config) -> dict[str, Any]:
     """All that decides the result, by dotted key."""
     flat = flatten(config.model_dump()) | {"test": config.tests}
     if isinstance(layers := config.model.arguments.get("layers"), dict):
-        flat["model.layers"] = list(layers)  # their order wires them
+        flat["model.layers"] = [name for name in layers if layers[name] is not None]  # their order wires them
     outside = tuple(f"{key}." for key in CIRCUMSTANCES)
     return {key: value for key, value in flat.items() if value is not None and not f"{key}.".startswith(outside)}
 

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -15,6 +15,9 @@ Part = Annotated[float, Field(gt=0, le=1)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, frozen=True, serialize_by_alias=True)
+
+
+S = TypeVar("S", bound=Section)
 
 
 class Target(Section):
@@ -115,10 +118,7 @@ class Config(Section):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            raise UsageError(_describe(error, values)) from None
+        return validate(cls, values)
 
     def replace(self, changes: Mapping[str, Any]) -> Self:
         """A checked copy with new values at dotted keys."""
@@ -132,6 +132,13 @@ class Config(Section):
                 section = section[name]
             section[last] = value
         return self.parse(values)
+
+
+def validate(schema: type[S], values: Mapping[str, Any]) -> S:
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        raise UsageError(_describe(error, values)) from None
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

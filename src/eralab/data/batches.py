@@ -70,16 +70,18 @@ class Data:
     splits: dict[str, Split]
     spec: Spec
     batch_size: int
-    shuffle: bool
-    augment: Augment | None
+    shuffle: bool = True
+    augment: Augment | None = None
+
+    def __post_init__(self) -> None:
+        if self.augment and len(shape := self.spec.shape) != 3:
+            raise UsageError(f"Augmentation needs images (channels, height, width), but these samples are {shape}.")
 
     @classmethod
     def prepare(
         cls,
         dataset: Dataset,
         batch_size: int,
-        shuffle: bool = True,
-        augment: Augment | None = None,
         normalize: Literal["standard", "unit", "none"] = "standard",
         split_seed: int = 0,
         folds: int | None = None,
@@ -94,14 +96,12 @@ class Data:
             dataset = replace(dataset, train=dataset.train.fraction(fraction, split_seed))
 
         shape = tuple(dataset.train.inputs.shape[1:])
-        if augment and len(shape) != 3:
-            raise UsageError(f"Augmentation needs images (channels, height, width), but these samples are {shape}.")
         if normalize == "standard":
             mean, std = dataset.train.moments()
         else:
             mean, std = [0.0], [255.0 if normalize == "unit" and dataset.train.inputs.dtype == torch.uint8 else 1.0]
         spec = Spec(shape, [str(name) for name in dataset.classes], mean, std, fingerprint)
-        return cls(dataset.splits, spec, batch_size, shuffle, augment)
+        return cls(dataset.splits, spec, batch_size)
 
     def batches(self, name: str, device: torch.device | None = None) -> Batches:
         split = self.splits[name]

@@ -138,6 +138,10 @@ class Dataset:
 
     def cross_validated(self, folds: int, fold: int, seed: int) -> "Dataset":
         """With training and validation samples pooled, and one fold of them held out."""
-        parts = [self.splits[name].gather(slice(None)) for name in ("train", "val")]
-        train, val = Split(*(torch.cat(pair) for pair in zip(*parts, strict=True))).fold(folds, fold, seed)
+        train, val = self._pooled.fold(folds, fold, seed)
         return replace(self, train=train, val=val)
+
+    @cached_property
+    def _pooled(self) -> Split:
+        parts = [self.splits[name].gather(slice(None)) for name in ("train", "val")]
+        return Split(*(torch.cat(pair) for pair in zip(*parts, strict=True)))

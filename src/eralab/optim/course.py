@@ -13,6 +13,11 @@ class Score(NamedTuple):
     loss: float
 
 
+def merit(monitor: str, score: Score) -> list[float]:
+    """Higher is better. The score that is not monitored breaks ties."""
+    return [score.acc, -score.loss] if monitor == "val/acc" else [-score.loss, score.acc]
+
+
 @dataclass
 class Position:
     """All that the epochs so far have decided. It is plain data, and goes into every checkpoint."""
@@ -80,10 +85,9 @@ class Course:
         if not finite:
             at.diverged.append(at.epoch)
         elif score:
-            merit = [score.acc, -score.loss] if self.monitor == "val/acc" else [-score.loss, score.acc]
             at.stale += 1
-            if merit > at.best_merit:
-                at.best_epoch, at.best_merit, at.stale = at.epoch, merit, 0
+            if merit(self.monitor, score) > at.best_merit:
+                at.best_epoch, at.best_merit, at.stale = at.epoch, merit(self.monitor, score), 0
             stale = at.stale
         at.epoch += 1
         at.scale *= self.schedule.decay(at.epoch, stale)

@@ -8,7 +8,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -108,6 +108,13 @@ class RunFolder:
         if changed := [name for name in recorded if recorded[name] != fingerprint.get(name)]:
             raise UsageError(f"The data ({', '.join(changed)}) has changed since the run in {self.path} began.")
         return config
+
+    def mark_abandoned(self, changes: Mapping[str, Any]) -> None:
+        """Record how a run ended whose process had no chance to. A live one is left alone."""
+        with suppress(UsageError):
+            if self.summary().get("status") == "running":
+                with self.locked():
+                    self.update_summary(changes if self.summary()["status"] == "running" else {})
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -1,10 +1,9 @@
 """TensorBoard event files, in the run's folder."""
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 from typing import Any
 
-from eralab.errors import UsageError
+from eralab.errors import require
 from eralab.inference.scoring import Scores
 from eralab.runs.folder import Row
 from eralab.tracking.base import Subject, Tracker, curves
@@ -12,8 +11,7 @@ from eralab.tracking.base import Subject, Tracker, curves
 
 class TensorBoard(Tracker):
     def __init__(self) -> None:
-        if not find_spec("tensorboard"):
-            raise UsageError("TensorBoard is not installed. Run: pip install tensorboard")
+        require("tensorboard", "tensorboard")
 
     def start(self, subject: Subject) -> None:
         from torch.utils.tensorboard import SummaryWriter

@@ -18,8 +18,6 @@ RESULTS = (
     "status",
     "epochs",
     "best_epoch",
-    "val/acc",
-    "val/loss",
     "test/acc",
     "test/loss",
     "train_seconds",
@@ -96,7 +94,10 @@ class WandB(Tracker):
                 self.run.log({"epoch": summary["best_epoch"], "test/confusion": matrix, **scores})
             if self.upload_checkpoint and exit_code == 0:
                 self.run.log_artifact(self.subject.folder.best, name=f"model-{self.run.id}", type="model")
-            self.run.summary.update({key: summary[key] for key in RESULTS if summary.get(key) is not None})
+            # W&B would otherwise sum a run up by its last epoch.
+            rows = self.subject.folder.metrics()
+            best = next((curves(row) for row in rows if row["epoch"] == summary.get("best_epoch")), {})
+            self.run.summary.update(best | {key: summary[key] for key in RESULTS if summary.get(key) is not None})
         finally:
             self.run.finish(exit_code)
         if not self.online and not self.run.disabled:

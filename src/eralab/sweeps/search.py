@@ -1,0 +1,192 @@
+"""A hyperparameter search with Optuna. Any number of processes can work on the one folder."""
+
+import json
+import sqlite3
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import optuna
+from filelock import FileLock, Timeout
+from optuna.trial import TrialState
+from sqlalchemy import NullPool
+
+from eralab.config.compose import compose
+from eralab.config.identity import settings
+from eralab.config.schema import Config
+from eralab.console import describe_values
+from eralab.distributed.launch import is_rank
+from eralab.errors import PrunedError, UsageError
+from eralab.job import Job
+from eralab.optim.course import Score, merit
+from eralab.runs.files import replace_file, writing
+from eralab.runs.folder import Row, RunFolder, new_path
+from eralab.sweeps.progress import Outcome, attempt, sharing_data, tell
+from eralab.sweeps.space import Range, Space, experiment_file, load_space
+
+NAME = "search"
+
+
+@dataclass(frozen=True)
+class Search:
+    path: Path
+    failures: list[Outcome]
+    winner: dict[str, Any] | None  # as in winner.json; None if no trial finished, or others are still running
+
+
+@dataclass(frozen=True)
+class Book:
+    """The study in a search's folder. It pickles as its path, so a trial's ranks can reach it."""
+
+    path: Path
+    monitor: str
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path, "monitor": self.monitor}
+
+    @cached_property
+    def storage(self) -> optuna.storages.RDBStorage:
+        file = str(self.path.absolute() / "search.db")
+        return optuna.storages.RDBStorage(
+            "sqlite://", {"creator": lambda: sqlite3.connect(file, timeout=60), "poolclass": NullPool}
+        )
+
+    @cached_property
+    def study(self) -> optuna.Study:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        return optuna.create_study(
+            storage=self.storage,
+            study_name=NAME,
+            direction="maximize" if self.monitor == "val/acc" else "minimize",
+            # A trial goes on only if it is in the best third after 1 epoch, and again after 3, 9, 27, ...
+            pruner=optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3),
+            load_if_exists=True,
+        )
+
+    def trial(self, number: int) -> optuna.Trial:
+        study_id = self.storage.get_study_id_from_name(self.study.study_name)
+        return optuna.Trial(self.study, self.storage.get_trial_id_from_study_id_trial_number(study_id, number))
+
+    def folder(self, number: int) -> RunFolder:
+        return RunFolder(self.path / f"trial-{number:03d}")
+
+    def should_prune(self, number: int, best: Row, epochs: int) -> bool:
+        trial = self.trial(number)
+        trial.report(best[self.monitor], epochs)
+        return trial.should_prune()
+
+
+def run_search(name: str, overrides: Sequence[str]) -> Search:
+    if is_rank():
+        raise UsageError("A search cannot run under torchrun or as several srun tasks. Use trainer.devices=N.")
+    space, base, chosen = load_space(name, overrides)
+    definition = json.loads(json.dumps(space.model_dump(include={"space", "prune", "seed"}) | settings(base)))
+    book = Book(chosen or new_path(f"search-{Path(name).stem}", definition), base.monitor)
+    with writing(book.path):
+        book.path.mkdir(parents=True, exist_ok=True)
+    turn = FileLock(book.path / ".search.lock")
+    with turn:
+        if book.study.user_attrs.get("definition", definition) != definition:
+            raise UsageError(f"{book.path} holds a search with another space or other settings.")
+        book.study.set_user_attr("definition", definition)
+    tell(f"{space.trials} trials in {book.path}", "bold")
+
+    with sharing_data():
+        while True:
+            with ExitStack() as held:
+                with turn:
+                    number = _claim(book, space, held)
+                    if number is None:
+                        return _conclude(book, space, base)
+                    values = _draw(book, space, number)
+                _run_trial(book, space, number, values)
+
+
+def _claim(book: Book, space: Space, held: ExitStack) -> int | None:
+    """A trial whose process has gone, else a new one if the budget allows. Its lock says that it is taken."""
+
+    def take(number: int) -> int:
+        held.enter_context(FileLock(book.path / ".trials" / f"{number}.lock", blocking=False))
+        return number
+
+    trials = book.study.get_trials(deepcopy=False)
+    for trial in trials:
+        with suppress(Timeout):
+            if trial.state == TrialState.RUNNING:
+                return take(trial.number)
+    return take(book.study.ask().number) if len(trials) < space.trials else None
+
+
+def _draw(book: Book, space: Space, number: int) -> dict[str, Any]:
+    """A trial's values. Optuna gives one that has drawn before the same again."""
+    # Seeded by the trial's number, since one seed for the whole search would repeat its draws after a restart.
+    book.study.sampler = optuna.samplers.TPESampler(seed=(space.seed * 1_000_003 + number) % 2**32)
+    trial, values = book.trial(number), dict[str, Any]()
+    for key, one in space.space.items():
+        if not isinstance(one, Range):
+            values[key] = json.loads(trial.suggest_categorical(key, [json.dumps(choice) for choice in one]))
+        elif isinstance(one.low, int) and isinstance(one.high, int):
+            values[key] = trial.suggest_int(key, one.low, one.high, log=one.log)
+        else:
+            values[key] = trial.suggest_float(key, one.low, one.high, log=one.log)
+    trial.set_user_attr("values", values)
+    return values
+
+
+def _run_trial(book: Book, space: Space, number: int, values: Mapping[str, Any]) -> None:
+    folder, overrides = book.folder(number), space.trial_overrides(values)
+    tell(f"\nTrial {number} ({number + 1} of {space.trials}): {describe_values(values)}", "bold cyan")
+    prune = partial(book.should_prune, number) if space.prune else None
+    try:
+        error = attempt(
+            Job(compose(overrides)[0], folder.path, overrides, sweep=book.path.resolve().name, prune=prune)
+        ).error
+    except PrunedError:
+        book.study.tell(number, state=TrialState.PRUNED)
+        return
+    except UsageError as mistake:  # values that are each valid, but not together
+        tell(f"{folder.path.name} failed: {(error := str(mistake))}", "red")
+    if error:
+        book.trial(number).set_user_attr("error", error)
+        book.study.tell(number, state=TrialState.FAIL)
+    else:
+        book.study.tell(number, folder.summary()[book.monitor])  # its best epoch's
+
+
+def _conclude(book: Book, space: Space, base: Config) -> Search:
+    trials = book.study.get_trials(deepcopy=False)
+    failed = [trial for trial in trials if trial.state == TrialState.FAIL]
+    failures = [Outcome(book.folder(trial.number).path, trial.user_attrs.get("error")) for trial in failed]
+    complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
+    if running := sum(trial.state == TrialState.RUNNING for trial in trials):
+        tell(f"Other processes are on the last {running} trials. The one that ends last will name the winner.")
+    if running or not complete:
+        return Search(book.path, failures, None)
+
+    summaries = {trial.number: book.folder(trial.number).summary() for trial in complete}
+    scores = {number: Score(summary["val/acc"], summary["val/loss"]) for number, summary in summaries.items()}
+    best = max(complete, key=lambda trial: merit(book.monitor, scores[trial.number]))
+    folder, summary = book.folder(best.number), summaries[best.number]
+    test: dict[str, float] = {}
+    if base.tests:
+        from eralab.inference.checkpoint import Trained
+        from eralab.inference.scoring import evaluate
+
+        test = evaluate(Trained.load(folder.best, trust=True), "test").totals
+    winner = {
+        "run": folder.path.name,
+        "values": best.user_attrs["values"],
+        **{key: summary[key] for key in ("val/acc", "val/loss")},
+        **{f"test/{key}": test.get(key) for key in ("acc", "loss")},
+        "trials": len(trials),
+        "pruned": len(trials) - len(complete) - len(failed),
+        "epochs": sum(book.folder(trial.number).summary().get("epochs", 0) for trial in trials),
+    }
+    comment = f"The best of {len(trials)} trials, with a validation accuracy of {summary['val/acc']:.2%}."
+    portable = folder.config().replace({"trainer.precision": base.trainer.precision})
+    replace_file(book.path / "experiment" / "winner.yaml", experiment_file(portable, comment))
+    replace_file(book.path / "winner.json", json.dumps(winner, indent=2) + "\n")
+    return Search(book.path, failures, winner)

@@ -1,0 +1,132 @@
+import csv
+import io
+import json
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from scipy import stats
+
+import eralab
+from eralab.cli import main
+from eralab.comparing import render
+from eralab.comparing.intervals import difference, estimate
+from eralab.config.compose import compose
+from eralab.runs.folder import RunFolder
+
+scores = st.lists(st.integers(9000, 10_000).map(lambda n: n / 10_000), min_size=2, max_size=8, unique=True)
+
+
+def half_width(result):
+    low, high = result.confidence_interval(0.95)
+    return pytest.approx((high - low) / 2)
+
+
+@pytest.mark.filterwarnings("ignore:Precision loss")
+@given(scores, scores)
+def test_intervals_are_scipys(first, second):
+    assert estimate(first)["ci95"] == half_width(stats.ttest_1samp(first, 0))
+    unpaired = difference(dict(enumerate(first)), dict(enumerate(second, 100)))
+    assert unpaired["ci95"] == half_width(stats.ttest_ind(first, second, equal_var=False))
+    first, second = first[: len(second)], second[: len(first)]
+    assume(len({round(a - b, 6) for a, b in zip(first, second, strict=True)}) > 1)
+    paired = difference(dict(enumerate(first)), dict(reversed(list(enumerate(second)))))
+    assert paired["ci95"] == half_width(stats.ttest_rel(first, second))
+
+
+def test_a_worked_example():
+    assert estimate([0.98, 0.99, 1.0]) == pytest.approx({"mean": 0.99, "ci95": 4.302653 * 0.01 / 3**0.5})
+    assert estimate([0.98]) == {"mean": 0.98, "ci95": None}
+
+
+@cache
+def configured(*overrides):
+    return compose(["trainer.precision=32-true", *overrides])[0]
+
+
+def store(*overrides, val, test=0.9, seed=0, changes=None, **summary):
+    folder = RunFolder(Path("runs", str(len(list(Path("runs").glob("*"))))))
+    folder.write_config(configured(*overrides).replace({"seed": seed, **(changes or {})}))
+    data = {"train": "a", "val": "b", "test": "c"}
+    facts = {"status": "finished", "parameters": 10, "train_seconds": 2.0, "data": data, "val/loss": 0.1}
+    folder.update_summary(facts | {"val/acc": val, "test/acc": test} | summary)
+    return folder
+
+
+def test_seeds_are_grouped_and_ranked_by_validation_never_by_test(capsys):
+    for seed in range(3):
+        store("model=mlp", seed=seed, val=0.90 + seed / 100, test=0.99)
+        store("model=lenet5", seed=seed, val=0.95 + seed / 100, test=0.80)
+    assert main(["compare", "runs", "runs/0", "--format", "json"]) == 0
+    best, other = json.loads(capsys.readouterr().out)
+    assert (best["settings"], best["n"], best["test/acc"]["mean"]) == ({"model": "lenet5"}, 3, pytest.approx(0.8))
+    assert other["val/difference"] == {"mean": pytest.approx(-0.05), "ci95": pytest.approx(0, abs=1e-9), "paired": True}
+
+
+def test_only_the_settings_that_differ_are_shown_and_precision_is_one():
+    store(val=0.9)
+    store("trainer.precision=bf16-mixed", "trainer.devices=2", val=0.8)
+    store("optimizer.lr=0.01", "optimizer.nesterov=true", val=0.7)
+    assert [row["settings"] for row in eralab.compare(["runs"]).rows] == [
+        {"optimizer.lr": 3e-4, "trainer.precision": "32-true"},
+        {"optimizer.lr": 3e-4, "trainer.precision": "bf16-mixed"},
+        {"optimizer.lr": 0.01, "trainer.precision": "32-true"},
+    ]
+
+
+def test_failed_unfinished_damaged_and_repeated_runs_are_listed_and_never_averaged(capsys):
+    store(val=0.9)
+    store(val=0.1, seed=1, status="failed", error="diverged")
+    store(val=0.1, seed=2, status="running")
+    store(val=0.1, seed=3).summary_file.write_text("{")
+    store(val=0.9)
+    assert main(["compare", "runs", "--format", "json"]) == 0
+    out, err = capsys.readouterr()
+    assert [(row["n"], row["val/acc"]) for row in json.loads(out)] == [(1, {"mean": 0.9, "ci95": None})]
+    for line, reason in zip(
+        err.splitlines(), ["failed: diverged", "running", "damaged", "same settings and seed"], strict=True
+    ):
+        assert reason in line
+
+
+def test_runs_scored_on_different_data_are_not_ranked_together():
+    store(val=0.9)
+    store("data.fraction=0.1", val=0.8)
+    store(val=0.99, data={"train": "a", "val": "other", "test": "c"})
+    store("data.folds=5", "data.fold=0", val=0.99, test=None)
+    rows = eralab.compare(["runs"]).rows
+    assert [(row["ranking"], row["val/difference"] is None) for row in rows] == [
+        (1, True),
+        (1, False),
+        (2, True),
+        (3, True),
+    ]
+
+
+def test_users_text_stays_text_in_every_format():
+    text = "=1|<b>_&%\\x\n\x1b[31m"
+    store(val=0.9, changes={"model.note": text})
+    store(val=0.8, changes={"model.note": -1})
+    comparison = eralab.compare(["runs"])
+    rows = list(csv.DictReader(io.StringIO(render(comparison, "csv"))))
+    assert [row["model.note"] for row in rows] == ["'=1|<b>_&%\\x  [31m", "-1"]
+    assert r"| =1\|\<b\>\_\&%\\x  \[31m |" in render(comparison, "markdown")
+    assert r"=1\textbar{}\textless{}b\textgreater{}\_\&\%\textbackslash{}x  {[}31m &" in render(comparison, "latex")
+    assert "=1|<b>_&%\\x  [31m" in render(comparison, "table")
+    assert json.loads(render(comparison, "json"))[0]["settings"]["model.note"] == text
+
+
+def test_compare_imports_no_torch():
+    store(val=0.9)
+    store(val=0.8, seed=1)
+    script = (
+        "import sys, eralab.cli; assert eralab.cli.main(['compare', 'runs']) == 0; assert 'torch' not in sys.modules"
+    )
+    assert (
+        "85.00 ± 63.53"
+        in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    )

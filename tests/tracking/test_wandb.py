@@ -1,0 +1,171 @@
+"""The real W&B client, offline, with each run read back from its file."""
+
+import json
+import os
+import socketserver
+import subprocess
+import sys
+import threading
+from collections import defaultdict
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
+from wandb.util import get_core_path
+
+import eralab
+
+from helpers import ROOT, TOY, callback, finish
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _private_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+            patch.setenv(name, str(tmp_path_factory.mktemp("wandb")))
+        yield
+
+
+def sessions(folder):
+    """What was logged, for each time that the run was started."""
+    found = []
+    for file in sorted(Path(folder).glob("wandb/offline-run-*/*.wandb")):
+        command = [get_core_path(), "leet", "inspect", "--json", str(file)]
+        lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+        records = defaultdict(list)
+        for record in map(json.loads, lines):
+            records[record["type"]].append(record.get(record["type"]))
+        found.append(
+            SimpleNamespace(
+                **records["run"][0],
+                history=[record["item"] for record in records["history"]],
+                summary={key: value for record in records["summary"] for key, value in record["update"].items()},
+                exit_code=records["exit"][0]["exit_code"],
+                metrics=records["metric"],
+                artifacts=records["artifact"],
+            )
+        )
+    return found
+
+
+def curve(history, name, against="epoch"):
+    return [(point[against], point[name]) for point in history if name in point]
+
+
+def test_a_run_logs_its_config_curves_best_scores_confusion_matrix_and_checkpoint(train):
+    options = ["logger.upload_checkpoint=true", "trainer.log_every_n_steps=9", "schedule.epochs=[2,1]"]
+    run = train("logger=wandb", *options, callback("Spoil", epochs=[2]))
+    (logged,) = sessions(run.path)
+    config = logged.config["update"]
+    assert (config["model_name"], config["optimizer_name"], config["seed"]) == ("tiny_mlp", "rmsprop", 0)
+    assert config["optimizer"] == run.config["optimizer"]
+    assert logged.display_name == "tiny_mlp-rmsprop-seed0"
+
+    for name, column in {
+        "train/loss": "train/loss",
+        "val/acc": "val/acc",
+        "schedule/lr": "lr",
+        "schedule/era": "era",
+    }.items():
+        assert curve(logged.history, name) == curve(run.metrics, column)
+    assert [progress for progress, _ in curve(logged.history, "train/step_loss", "progress")] == [1.5, 3]
+    assert any(metric.get("glob_name") == "*" and metric["step_metric"] == "epoch" for metric in logged.metrics)
+
+    assert run.summary["best_epoch"] == 1
+    assert [logged.summary[key] for key in ("val/acc", "test/acc")] == [run.summary["val/acc"], run.summary["test/acc"]]
+    assert logged.summary["train/loss"] == run.metrics[1]["train/loss"]
+    (table,) = run.path.glob("wandb/offline*/files/media/table/test/confusion*")
+    cells = json.loads(table.read_text())["data"]
+    assert sum(count for true, guess, count in cells if true == guess) / 101 == run.summary["test/acc"]
+    uploaded = [entry["path"] for artifact in logged.artifacts for entry in artifact["manifest"]["contents"]]
+    assert "best.ckpt" in uploaded
+    assert not list(run.path.glob("wandb/**/*diff*"))
+
+
+def test_each_job_of_a_sweep_is_one_run_with_its_true_status(monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "left-over-in-the-shell")
+    eralab.sweep([*TOY, "logger=wandb", "seed=0,1,2", callback("Trip", epoch=1, only="seed-1"), "hydra.sweep.dir=grid"])
+    logged = [session for seed in range(3) for session in sessions(f"grid/seed-{seed}")]
+    assert len({session.run_id for session in logged}) == 3
+    assert [(s.display_name, s.run_group, s.exit_code, s.summary["status"]) for s in logged] == [
+        ("seed-0", "grid", 0, "finished"),
+        ("seed-1", "grid", 1, "failed"),
+        ("seed-2", "grid", 0, "finished"),
+    ]
+
+
+def test_resuming_keeps_the_id_and_an_unbroken_curve(train):
+    with pytest.raises(KeyboardInterrupt):
+        train("logger=wandb", "schedule.epochs=4", callback("Trip", epoch=2, action="SIGINT"), folder="run")
+    run = eralab.Run("run", trust=True).resume()
+    first, second = sessions("run")
+    assert (first.run_id, first.exit_code, second.exit_code) == (second.run_id, 130, 0)
+    assert curve(first.history + second.history, "val/loss") == curve(run.metrics, "val/loss")
+
+
+def test_a_logger_that_is_new_to_a_run_gets_its_whole_history(train):
+    run = train().resume(["logger=wandb", "trainer.max_epochs=3"])
+    assert curve(sessions(run.path)[0].history, "val/loss") == curve(run.metrics, "val/loss")
+
+
+def test_a_wandb_failure_never_costs_the_run(train, capsys):
+    assert train("logger=wandb", "logger.project=not/a/name").summary["status"] == "finished"
+    assert "WandB failed" in capsys.readouterr().err
+
+
+@pytest.fixture
+def logged_out(tmp_path):
+    """A user's environment with no WANDB_MODE. Any request would land on a server here, which notes it."""
+    requests = []
+
+    class Note(socketserver.BaseRequestHandler):
+        def handle(self):
+            requests.append(self.request.recv(200))
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Note) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_address[1]}"
+        env = {
+            k: v for k, v in os.environ.items() if k not in ("WANDB_MODE", "WANDB_API_KEY") and "proxy" not in k.lower()
+        }
+        yield env | {"WANDB_BASE_URL": url, "HTTPS_PROXY": url, "HTTP_PROXY": url, "NETRC": str(tmp_path / "netrc")}
+        server.shutdown()
+    assert not requests
+
+
+def test_without_a_key_it_logs_offline_and_says_how_to_sync(start, logged_out):
+    done = finish(start("train", *TOY, "logger=wandb", "hydra.run.dir=run", env=logged_out))
+    (folder,) = Path("run/wandb").glob("offline-run-*")
+    assert done.code == 0
+    assert f"wandb sync {folder}" in done.err
+
+
+def test_someone_elses_run_does_not_go_online_under_this_users_key(train, start, logged_out):
+    run = train("logger=wandb", "logger.entity=a-stranger")
+    done = finish(
+        start("resume", run.path, "--trust", "trainer.max_epochs=3", env=logged_out | {"WANDB_API_KEY": "a" * 40})
+    )
+    assert done.code == 0
+    assert "logged offline" in done.err
+
+
+def test_the_sweep_agents_command_line_trains_the_run_that_it_names():
+    sweep = yaml.safe_load((ROOT / "wandb-sweep.yaml").read_text())
+    drawn = {key: one["values"][-1] if "values" in one else one["min"] for key, one in sweep["parameters"].items()}
+    macros = create_sweep_command_args({"args": {key: {"value": value} for key, value in drawn.items()}})
+    macros |= {"program": [str(ROOT / sweep["program"])], "env": ["env"], "interpreter": [sys.executable]}
+    command = [word for part in sweep["command"] for word in macros.get(part.strip("${}"), [part])]
+    env = os.environ | {"WANDB_RUN_ID": "from-agent", "WANDB_SWEEP_ID": "sweep"}
+    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+    subprocess.run([*command, "data.fraction=0.01", "trainer.max_epochs=1", "hydra.run.dir=run"], env=env, check=True)
+
+    run, (logged,) = eralab.Run("run"), sessions("run")
+    assert (run.config["groups"]["model"], run.config["optimizer"]["lr"], run.summary["test/acc"]) == (
+        "tiny_mlp",
+        3e-5,
+        None,
+    )
+    assert logged.run_id == "from-agent"
+    assert logged.summary[sweep["metric"]["name"]] == run.summary["val/acc"]
