@@ -8,8 +8,10 @@ defaults:
 
 data:
   batch_size: 125
+module:
+  label_smoothing: 0.1
 optimizer:
   lr: 0.01
   weight_decay: 0.1
 schedule:
-  epochs: 12
+  epochs: 20
