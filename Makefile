@@ -8,7 +8,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[sweep,tensorboard,dev]"
+	$(BIN)/python -m pip install --editable ".[sweep,export,timm,tensorboard,dev]"
 	touch $@
 
 train: install

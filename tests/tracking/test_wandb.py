@@ -13,7 +13,6 @@ from types import SimpleNamespace
 import pytest
 import yaml
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
-from wandb.util import get_core_path
 
 import eralab
 
@@ -32,7 +31,7 @@ def sessions(folder):
     """What was logged, for each time that the run was started."""
     found = []
     for file in sorted(Path(folder).glob("wandb/offline-run-*/*.wandb")):
-        command = [get_core_path(), "leet", "inspect", "--json", str(file)]
+        command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", str(file)]
         lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
         records = defaultdict(list)
         for record in map(json.loads, lines):

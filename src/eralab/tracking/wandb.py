@@ -14,15 +14,7 @@ from eralab.runs.folder import Row
 from eralab.tracking.base import Subject, Tracker, curves
 
 STEP_CURVES = ("train/step_loss", "schedule/step_lr")
-RESULTS = (
-    "status",
-    "epochs",
-    "best_epoch",
-    "test/acc",
-    "test/loss",
-    "train_seconds",
-    "parameters",
-)
+RESULTS = ("status", "epochs", "best_epoch", "test/acc", "test/balanced_acc", "test/loss", "train_seconds", "parameters")
 
 
 class WandB(Tracker):
@@ -59,7 +51,7 @@ class WandB(Tracker):
             id=run_id,
             resume="allow" if self.online else None,
             mode="online" if self.online else "disabled" if os.getenv("WANDB_MODE") == "disabled" else "offline",
-            dir=folder.path,
+            dir=folder.path.absolute(),  # W&B's service process keeps the working directory that it began in
             project=self.project,
             entity=self.entity,
             name=self.name or (folder.path.name if subject.sweep else readable),
@@ -109,6 +101,10 @@ class WandB(Tracker):
 
 def _owner(run_id: str) -> str | None:
     """A token that only this user's key gives for this run, or None without a key. It does not reveal the key."""
-    if os.getenv("WANDB_MODE", "online") != "online" or not wandb.login(prompt=False, verify=False):
+    if os.getenv("WANDB_MODE", "online") != "online":
         return None
-    return hashlib.sha256(f"{run_id}{wandb.setup().settings.api_key}".encode()).hexdigest()[:16]
+    settings = wandb.setup().settings
+    settings.silent = True  # or logging in asks the server for a name to greet
+    if not wandb.login(prompt=False, verify=False):
+        return None
+    return hashlib.sha256(f"{run_id}{settings.api_key}".encode()).hexdigest()[:16]
