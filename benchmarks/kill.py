@@ -32,6 +32,7 @@ OVERRIDES = [
     "schedule.factors=[1,0.3,0.1]",
     "trainer.limit_val_batches=2",
     "trainer.accelerator=cpu",
+    "report=false",
 ]
 
 

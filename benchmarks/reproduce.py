@@ -59,7 +59,14 @@ if __name__ == "__main__":
     with contextlib.redirect_stdout(sys.stderr):
         results = {
             name: [
-                eralab.train([*RECIPES[name][0], f"seed={seed}", f"hydra.run.dir=runs/reproduce/{name}/seed{seed}"])
+                eralab.train(
+                    [
+                        *RECIPES[name][0],
+                        f"seed={seed}",
+                        "report=false",
+                        f"hydra.run.dir=runs/reproduce/{name}/seed{seed}",
+                    ]
+                )
                 for seed in range(3)
             ]
             for name in names

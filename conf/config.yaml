@@ -16,12 +16,17 @@ defaults:
 seed: 0 # null draws one and records it
 monitor: val/acc # what makes an epoch the best: val/acc or val/loss
 test: auto # whether to score the best epoch on the test set; auto does, except in cross-validation
+report: auto # whether training ends by writing report.html; auto does, except in a sweep
+init_from: null # a run or checkpoint to take the first weights from
+freeze:
+  layers: [] # ids of layers that do not train
+  until_era: null # the era in which they thaw; null is never
 
 # These hold for every data set. A file in data/ adds its source and may change them.
 data:
   batch_size: 250 # over all devices together
   shuffle: true
-  normalize: standard # standard (by the training split's mean and deviation), unit (0 to 1) or none
+  normalize: standard # standard (by the training split's mean and deviation), unit (0 to 1), none or {mean, std}
   split_seed: 0 # splits, folds and fractions follow this, never `seed`
   fraction: 1.0 # train on this part of each class
   folds: null # cross-validation: how many folds, and which one validates

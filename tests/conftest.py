@@ -28,8 +28,9 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
+def _in_an_empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ERALAB_CACHE", str(tmp_path_factory.mktemp("cache")))
     torch.manual_seed(0)
 
 

@@ -14,6 +14,7 @@ TOY = [
     "schedule.epochs=2",
     "trainer.accelerator=cpu",
     "trainer.precision=32-true",
+    "report=false",
 ]
 # Everything that has state or draws random numbers.
 BUSY = [

@@ -154,3 +154,8 @@ class ForbidWaits(lightning.Callback):
 
     def on_train_batch_end(self, trainer, pl_module, outputs, batch, batch_idx):
         torch.cuda.set_sync_debug_mode("default" if trainer.is_last_batch else "error")
+
+
+class TwoFaced(Plain):
+    def forward(self, x):
+        return super().forward(x) * (2 if torch.compiler.is_compiling() else 1)

@@ -1,2 +1,4 @@
 early_stopping:
   patience: null
+visualizer:
+  every: null

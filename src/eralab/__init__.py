@@ -4,8 +4,20 @@ run = eralab.train(["model=mlp"])
 eralab.Run(run.path).evaluate()
 """
 
-from eralab.api import Run, describe, search, sweep, train
+from eralab.api import Run, describe, evaluate, figure, report, search, sweep, train
 from eralab.comparing import compare
 from eralab.errors import RunError, UsageError
 
-__all__ = ["Run", "RunError", "UsageError", "compare", "describe", "search", "sweep", "train"]
+__all__ = [
+    "Run",
+    "RunError",
+    "UsageError",
+    "compare",
+    "describe",
+    "evaluate",
+    "figure",
+    "report",
+    "search",
+    "sweep",
+    "train",
+]

@@ -1,21 +1,29 @@
 """The Python interface. Each command is a thin call into it, and torch is imported only when it is needed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from eralab.comparing import compare
 from eralab.config.compose import compose
 from eralab.config.identity import overridden
 from eralab.config.targets import require_known_targets
-from eralab.errors import UsageError, require
+from eralab.errors import UsageError, require, suggest
 from eralab.job import Job
 from eralab.runs.folder import Row, RunFolder
 from eralab.sweeps.grid import Sweep, run_grid
 
 if TYPE_CHECKING:
     from eralab.inference.checkpoint import Trained
+    from eralab.inference.inputs import Paths, Sample
+    from eralab.inference.predicting import Prediction
+    from eralab.reports.drawing import Figure
+    from eralab.reports.page import Panel
     from eralab.sweeps.search import Search
+
+AnyPath = str | PathLike[str]
+SplitName = Literal["test", "val"]
 
 
 def train(overrides: Sequence[str] = ()) -> "Run":
@@ -38,19 +46,66 @@ def search(name: str, overrides: Sequence[str] = ()) -> "Search":
 
 
 def describe(overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Each layer's shape, signal size, parameters, multiply-adds and receptive field, and their totals."""
+    """Each layer's shape, signal size, parameters, multiply-adds and receptive field, their totals, and the data."""
     config, _ = compose(overrides)
     from eralab.assembly import build_network, load_data
     from eralab.models import description
 
-    spec = load_data(config.data).spec
-    return description.describe(build_network(config.model, spec), spec.shape)
+    data = load_data(config)
+    return description.describe(build_network(config.model, data.spec), data.spec.shape) | {"data": data.description}
+
+
+def evaluate(runs: Sequence["Run"], split: SplitName = "test", data: AnyPath | None = None) -> dict[str, Any]:
+    """Score several runs as an ensemble, on their own data or on the files at `data`."""
+    if split not in ("test", "val"):
+        raise UsageError(f"The split is test or val, not {split!r}.")
+    models = [run.model() for run in runs]
+    from eralab.inference import scoring
+
+    return scoring.evaluate(models, split, None if data is None else Path(data)).totals
+
+
+def report(path: AnyPath, figures: Literal["png", "svg", "pdf"] | None = None, trust: bool = False) -> Path:
+    """Write report.html into a run's folder or a sweep's. `figures` also saves each figure there, in figures/."""
+    if run := _run_at(path, trust):
+        from eralab.reports.run import RunReport
+
+        return RunReport(run, trust).write(figures)
+    from eralab.reports.sweep import write_sweep_report
+
+    return write_sweep_report(Path(path).expanduser(), figures)
+
+
+def figure(path: AnyPath, name: str, trust: bool = False) -> "Figure":
+    """One figure of a run's report or a sweep's, as a matplotlib figure."""
+    panels: list[Panel]
+    if run := _run_at(path, trust):
+        from eralab.reports.run import RunReport
+
+        panels = RunReport(run, trust).panels
+    else:
+        from eralab.reports.sweep import sweep_panels
+
+        panels = sweep_panels(compare([path]).rows)
+    drawers = {panel.name: panel.draw for panel in panels}
+    if name not in drawers:
+        raise UsageError(f"There is no figure {name}. {suggest(name, drawers)}")
+    if (drawn := drawers[name]()) is None:
+        raise UsageError(f"The figure {name} does not apply to this model and its data.")
+    return drawn
+
+
+def _run_at(path: AnyPath, trust: bool) -> RunFolder | None:
+    path = Path(path).expanduser()
+    if path.is_file():
+        return Run(path, trust)._own_folder()
+    return RunFolder(path) if RunFolder(path).config_file.exists() else None
 
 
 class Run:
     """A run folder, or one checkpoint file. Without `trust`, it may name no code but that which conf/ names."""
 
-    def __init__(self, path: str | PathLike[str], trust: bool = False) -> None:
+    def __init__(self, path: AnyPath, trust: bool = False) -> None:
         self.path, self.trust = Path(path).expanduser(), trust
         self._folder = RunFolder(self.path.absolute().parents[1] if self.path.is_file() else self.path.absolute())
         self.checkpoint = self.path.absolute() if self.path.is_file() else self._folder.best
@@ -81,14 +136,36 @@ class Run:
 
         return Trained.load(self.checkpoint, self.trust)
 
-    def evaluate(self, split: Literal["test", "val"] = "test") -> dict[str, float]:
-        """`acc`, `loss` and `n`."""
-        if split not in ("test", "val"):
-            raise UsageError(f"The split is test or val, not {split!r}.")
-        model = self.model()
-        from eralab.inference.scoring import evaluate
+    def evaluate(self, split: SplitName = "test", data: AnyPath | None = None) -> dict[str, Any]:
+        """`acc`, `loss` and `n`, and for unbalanced classes `balanced_acc` and `class_acc`."""
+        return evaluate([self], split, data)
 
-        return evaluate(model, split).totals
+    def predict(self, inputs: "Paths", raw: bool = False) -> Iterator["Prediction"]:
+        """One answer for each image or row, as they are read. With `raw`, handwriting is not brought to form."""
+        model = self.model()
+        from eralab.inference.predicting import predict
+
+        return predict(model, inputs, raw)
+
+    def features(self, inputs: "Paths", layer: str, output: AnyPath, raw: bool = False) -> list["Sample"]:
+        """Write a layer's outputs to an .npz file. Return the inputs that were not used as given."""
+        model = self.model()
+        from eralab.inference.predicting import write_features
+
+        return write_features(model, inputs, layer, Path(output), raw)
+
+    def export(self, output: AnyPath) -> float:
+        """Write an ONNX file. Return the largest difference between its answers and the model's."""
+        model = self.model()
+        from eralab.inference.exporting import export
+
+        return export(model, Path(output))
+
+    def report(self, figures: Literal["png", "svg", "pdf"] | None = None) -> Path:
+        return report(self.path, figures, self.trust)
+
+    def figure(self, name: str) -> "Figure":
+        return figure(self.path, name, self.trust)
 
     def resume(self, overrides: Sequence[str] = ()) -> "Run":
         """Continue from the last finished epoch. Overrides may change the length, the devices or the logger."""
@@ -99,9 +176,12 @@ class Run:
         if not self.trust:
             require_known_targets(stored, folder.path)
         path = folder.path if self.path.is_file() else self.path
-        return Run(Job(overridden(stored, overrides), path, tuple(overrides), resuming=True).run(), self.trust)
+        job = Job(overridden(stored, overrides), path, tuple(overrides), resuming=True, trusted=self.trust)
+        return Run(job.run(), self.trust)
 
     def _own_folder(self) -> RunFolder:
         if self.checkpoint.parent != self._folder.best.parent or not self._folder.config_file.exists():
-            raise UsageError(f"{self.path} is not part of a run folder. On its own, a checkpoint can only be scored.")
+            raise UsageError(
+                f"{self.path} is not part of a run folder. On its own, a checkpoint can only be used as a model."
+            )
         return self._folder

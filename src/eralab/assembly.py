@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from eralab.arguments import call
-from eralab.config.schema import DataConfig, Target
+from eralab.config.schema import Config, Target
 from eralab.config.targets import build, locate
 from eralab.data.augment import Augment
 from eralab.data.batches import Data, Spec
@@ -20,13 +20,18 @@ _sources: dict[str, Dataset] = {}
 _prepared: dict[str, Data] = {}
 
 
-def load_data(config: DataConfig, shared: bool = False) -> Data | ForeignData:
+def load_data(run: Config, shared: bool = False, download: bool = True) -> Data | ForeignData:
     """With `shared`, what is loaded stays for the sweep's other jobs."""
+    config, sizer = run.data, getattr(locate(run.model.target, "model"), "input_size", None)
+    model_size = call(sizer, "model", run.model.arguments) if callable(sizer) else None
     asked = call(Augment, "data.augment", config.augment)
     augment = None if asked == Augment(elastic_sigma=asked.elastic_sigma) else asked
     sources, prepared = (_sources, _prepared) if shared else ({}, {})
-    origin = repr((config.target, config.arguments))
-    source = sources.get(origin) or build(config, "data", batch_size=config.batch_size)
+    origin = repr((config.target, config.arguments, model_size))
+    if "download" in config.arguments and not download:
+        config = config.model_copy(update={"download": False})
+    offered: dict[str, Any] = {"batch_size": config.batch_size, "model_size": model_size, "download": download}
+    source = sources.get(origin) or build(config, "data", **offered)
     if isinstance(source, Dataset):
         division = config.model_dump(include={"normalize", "split_seed", "folds", "fold", "fraction"})
         key = repr((origin, division))
@@ -51,13 +56,15 @@ def _remember(store: dict[str, Any], key: str, value: object) -> None:
         del store[next(iter(store))]
 
 
-def build_network(config: Target, spec: Spec) -> nn.Module:
-    arguments = {}
+def build_network(config: Target, spec: Spec, pretrained: bool = False) -> nn.Module:
+    """Without `pretrained`, no weights are fetched, since they would not be used."""
+    arguments: dict[str, Any] = {"pretrained": False} if "pretrained" in config.arguments and not pretrained else {}
     if isinstance(layers := config.arguments.get("layers"), dict):
         # A layer is built by its network, which alone knows the input's shape. So its `_target_` becomes its type.
         arguments["layers"] = {str(name): _typed(name, layer) for name, layer in layers.items() if layer is not None}
     classes = len(spec.classes)
-    network = build(config, "model", arguments, input_shape=spec.shape, in_channels=spec.shape[0], num_classes=classes)
+    sizes = {"input_shape": spec.shape, "in_channels": spec.shape[0], "num_classes": classes}
+    network = build(config, "model", arguments, **sizes, mean=spec.mean, std=spec.std, peak=spec.peak or 1.0)
     if not isinstance(network, nn.Module):
         raise UsageError(f"model._target_={config.target} must give a torch.nn.Module.")
     try:

@@ -43,7 +43,7 @@ class Classifier(LightningModule):
         self.regularized = list(dict.fromkeys(weight for part in marked for weight in weights(part)))
         if (l1 or l2) and not self.regularized:
             raise ValueError("l1 and l2 act on layers marked `regularize`, and this model has none.")
-        self.limited = [p.weight for p in network.modules() if isinstance(p, nn.Linear) and p.weight.requires_grad]
+        self.limited = [part.weight for part in network.modules() if isinstance(part, nn.Linear)]
 
         self.network, self.num_classes, self.make_optimizer = network, num_classes, make_optimizer
         self.loss = Loss(loss, label_smoothing, class_weights)
@@ -99,7 +99,7 @@ class Classifier(LightningModule):
         step = self.global_step
         super().optimizer_step(*args, **kwargs)
         if self.max_norm:
-            limit_norms(self.limited, self.max_norm)
+            limit_norms((weight for weight in self.limited if weight.requires_grad), self.max_norm)
         if self.average is not None:
             update_average(self.average, self.network, self.ema, step)
 

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from eralab.runs.files import writing
+from eralab.text import printable
 
 
 def terminal(stderr: bool = False, **options: Any) -> Console:
@@ -42,13 +43,13 @@ class Journal:
         self.console.print(message, style=style, soft_wrap=isinstance(message, str | Text))
         self.record(message)
 
-    def result(self, message: str) -> None:
-        self.results.print(message, style="bold", soft_wrap=True)
+    def result(self, message: str, style: str | None = "bold") -> None:
+        self.results.print(message, style=style, soft_wrap=True)
         self.record(message)
 
     def record(self, message: RenderableType) -> None:
         if self.file:
-            with writing(self.file), self.file.open("a", encoding="utf-8") as file:
+            with writing(self.file), self.file.open("a", encoding="utf-8", errors="backslashreplace") as file:
                 terminal(file=file, force_terminal=False, force_jupyter=False).print(message)
 
 
@@ -56,6 +57,25 @@ def describe_values(values: Mapping[str, Any]) -> str:
     return " ".join(
         f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()
     )
+
+
+def data_lines(data: Mapping[str, Any]) -> list[str]:
+    def few(values: list[Any], form: str, most: int) -> str:
+        return ", ".join(printable(format(value, form)) for value in values[:most]) + (", ..." if values[most:] else "")
+
+    lines = [f"{len(data['classes'])} classes: {few(data['classes'], '', 12)}"]
+    if data["samples"]:
+        sizes = ", ".join(f"{count:,} {name}" for name, count in data["samples"].items())
+        lines.append(f"Samples: {sizes}; mean {few(data['mean'], '.4g', 4)}; deviation {few(data['std'], '.4g', 4)}")
+    return lines + [printable(note) for note in data["notes"]]
+
+
+def class_lines(balanced: float | None, each: Mapping[str, float] | None) -> list[str]:
+    """For unbalanced classes, where plain accuracy flatters a model."""
+    if balanced is None or each is None:
+        return []
+    worst = ", ".join(f"{printable(name)} {each[name]:.1%}" for name in sorted(each, key=each.__getitem__)[:10])
+    return [f"Balanced accuracy {balanced:.2%}. By class, worst first: {worst}{', ...' * (len(each) > 10)}"]
 
 
 def table(*columns: str, text: int = 1) -> Table:

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Literal
 
@@ -34,6 +36,13 @@ def best_precision(device: torch.device) -> Literal["bf16-mixed", "32-true"]:
         cpu = torch.cpu.get_capabilities()
         native = device.type == "cpu" and bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
     return "bf16-mixed" if native else "32-true"
+
+
+@contextmanager
+def exact() -> Iterator[None]:
+    """For inference. Left to itself, cuDNN would compute float32 convolutions with 10-bit fractions."""
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
 
 
 def device_name(device: torch.device) -> str:

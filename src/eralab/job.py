@@ -17,6 +17,7 @@ class Job:
     path: Path
     overrides: tuple[str, ...] = ()  # as typed, for the record
     resuming: bool = False  # by `eralab resume`, which alone may change a run's length
+    trusted: bool = True  # false if it is someone else's run, for which nothing is downloaded
     sweep: str | None = None  # the name of the sweep or search that it is part of
     quiet: bool = False  # print nothing, because other jobs share the terminal
     prune: Callable[[Row, int], bool] | None = None  # given the best epoch and how many are done: give up?

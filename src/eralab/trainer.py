@@ -83,7 +83,8 @@ def build_trainer(config: Config, epochs: int, ranks: Ranks, folder: Path, callb
     strategy: Strategy = SingleDeviceStrategy(ranks.device)
     if ranks.count > 1:
         # DDP's own broadcast of buffers would come on every step. Once for each validation is enough.
-        strategy = SharedBatches(broadcast_buffers=False, find_unused_parameters=options.find_unused_parameters)
+        unused = options.find_unused_parameters or bool(config.freeze.layers)
+        strategy = SharedBatches(broadcast_buffers=False, find_unused_parameters=unused)
     return Trainer(
         accelerator=ranks.device.type,
         devices=ranks.per_node,

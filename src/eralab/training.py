@@ -10,19 +10,22 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback
-from rich.padding import Padding
+from rich.console import Group
 
-from eralab.assembly import build_network, load_data
+from eralab.assembly import load_data
 from eralab.callbacks.checkpoints import Commit
 from eralab.callbacks.display import Display
 from eralab.callbacks.eras import Eras
+from eralab.callbacks.freezing import Freezing
+from eralab.callbacks.norms import Norms
 from eralab.callbacks.pruning import Pruning
 from eralab.callbacks.seeding import Seeding, seed_from
 from eralab.callbacks.stopping import Stopping
 from eralab.callbacks.tracking import Tracking
+from eralab.callbacks.visualizer import Visualizer
 from eralab.config.schema import Ramp
 from eralab.config.targets import build
-from eralab.console import Journal, layer_table
+from eralab.console import Journal, class_lines, data_lines, layer_table
 from eralab.data.batches import Data
 from eralab.data.datamodule import DataModule
 from eralab.data.foreign import ForeignData
@@ -37,6 +40,7 @@ from eralab.runs import provenance
 from eralab.runs.files import replace_file
 from eralab.runs.folder import RunFolder
 from eralab.signals import Signals, Stopped, handling
+from eralab.starting import starting_network
 from eralab.tracking.base import Subject
 from eralab.trainer import build_course, build_module, build_trainer, check_limits, quiet_lightning
 
@@ -48,7 +52,7 @@ def train(job: Job) -> Path:
             keep_freed_memory()
             ranks = join(job.config.trainer)
             journal = Journal(job.quiet or not ranks.first, in_sweep=bool(job.sweep))
-            data = load_data(job.config.data, shared=bool(job.sweep))
+            data = load_data(job.config, shared=bool(job.sweep), download=job.trusted)
             job, finished = ranks.from_first(lambda: _settle(job, data, ranks, journal))
             if not finished:
                 # All that can be refused is built first, so that a mistake leaves no folder behind.
@@ -57,6 +61,11 @@ def train(job: Job) -> Path:
                 training.run()
             if ranks.first:
                 _announce(RunFolder(job.path), journal)
+                if not (finished or signals.received) and (
+                    not job.sweep if job.config.report == "auto" else job.config.report
+                ):
+                    signals.deferred = False
+                    _report(RunFolder(job.path), data, journal)
             if signals.received:  # too late for this run, but a sweep must not go on
                 raise Stopped(signals.received)
     except Stopped as stop:
@@ -98,7 +107,19 @@ def _announce(folder: RunFolder, journal: Journal) -> None:
         f"{name} accuracy {summary[f'{split}/acc']:.2%}, loss {summary[f'{split}/loss']:.4f} "
         f"(epoch {summary['best_epoch']}; {summary['train_seconds']:.1f} s)"
     )
+    if split == "test":
+        for line in class_lines(summary.get("test/balanced_acc"), summary.get("test/class_acc")):
+            journal.result(line, None)
     journal.result(f"Run folder: {folder.path}")
+
+
+def _report(folder: RunFolder, data: Data | ForeignData, journal: Journal) -> None:
+    try:
+        from eralab.reports.run import RunReport  # and with it matplotlib
+
+        journal.say(f"Report: {RunReport(folder, True, data).write()}")
+    except Exception as error:
+        journal.say(f"The run is whole, but its report could not be written: {error}", "yellow")
 
 
 class Training:
@@ -127,9 +148,22 @@ class Training:
 
         self.commit = Commit(self.folder, config, data.spec, self.eras, listeners)  # which starts the clock
         seed_from(config.seed)
-        network = build_network(config.model, data.spec)
+        # Once there is a best epoch, no rollback goes to the initial weights, so they need not be fetched again.
+        needed = ranks.from_first(lambda: self.folder.summary().get("best_epoch") is None)
+        network, self.origin = starting_network(config, data.spec, needed, job.trusted)
+        if config.freeze.layers:
+            callbacks.append(Freezing(config.freeze, network, self.course))
         self.description = describe(network, data.spec.shape)
         self.module = build_module(config, network, len(data.spec.classes))
+        callbacks.append(Norms(network))
+        pictures = config.callbacks.visualizer
+        if every := (5 if config.logger else None) if pictures.every == "auto" else pictures.every:
+            visualizer = Visualizer(
+                self.module, data, job.path / "pictures", journal, self.tracking, pictures.upload_samples
+            )
+            listeners.append(
+                lambda row: visualizer.draw(row["epoch"]) if row["epoch"] % every == 0 or self.course.done else None
+            )
         callbacks += [self.commit, Pruning(job.prune, self.eras, ranks)] if job.prune else [self.commit]
         self.trainer = build_trainer(config, self.course.max_epochs, ranks, job.path, callbacks)
 
@@ -166,9 +200,12 @@ class Training:
             config.groups[key] for key in ("model", "data", "optimizer", "schedule") if key in config.groups
         )
         self.journal.say(f"{names}, seed {config.seed} on {hardware}, {config.trainer.precision}", "bold")
-        (self.journal.record if self.job.sweep else self.journal.say)(
-            Padding(layer_table(self.description), (1, 0), expand=False)
-        )
+        show = self.journal.record if self.job.sweep else self.journal.say
+        for line in [*data_lines(self.data.description), *self.origin]:
+            show(line)
+        for warning in self.data.description["warnings"]:
+            self.journal.say(warning, "yellow")
+        show(Group("", layer_table(self.description), ""))
         if self.course.at.epoch:
             self.journal.say(f"Continuing after epoch {self.course.at.epoch - 1}.", "cyan")
 
@@ -184,7 +221,7 @@ class Training:
                 raise DivergedError(f"{self.course.failure} Try a lower optimizer.lr.")
             if self.ranks.first:
                 test = self._test() if self.job.config.tests else None
-                result = {f"test/{key}": test.totals[key] for key in ("acc", "loss")} if test else {}
+                result = {f"test/{key}": value for key, value in test.totals.items()} if test else {}
                 self.signals.deferred = True  # it is too late to call this run interrupted
                 self._close({"status": "finished", **result, "train_seconds": self.commit.seconds}, 0, test)
         except BaseException as error:
@@ -208,7 +245,7 @@ class Training:
         """Score the best epoch as `eralab eval` will: from its checkpoint."""
         has_best = self.course.at.best_epoch is not None and self.folder.best.exists()
         network = Trained.load(self.folder.best, trust=True).network if has_best else self.module.scored
-        return score(network, DataModule(self.data).test_dataloader(), self.ranks.device)
+        return score(network, DataModule(self.data).test_dataloader(), self.data.spec.classes, self.ranks.device)
 
     def _interrupted(self, number: int) -> None:
         self.folder.update_summary({"status": "interrupted"})

@@ -1,13 +1,19 @@
 """Every file in conf/ learns at its defaults. A new file is picked up by itself."""
 
+import json
 from pathlib import Path
 
+import onnxruntime
 import pytest
+import torch
 
 import eralab
 from eralab.config.compose import groups
+from eralab.data import mnist
 
-SHORT = ["data.fraction=0.04", "data.batch_size=50", "trainer.limit_val_batches=10", "test=false"]
+from helpers import ROOT
+
+SHORT = ["data.fraction=0.04", "data.batch_size=50", "trainer.limit_val_batches=10", "test=false", "report=false"]
 
 
 def choices(*names):
@@ -15,9 +21,27 @@ def choices(*names):
 
 
 @pytest.mark.parametrize("choice", choices("model"))
-def test_every_model_learns_digits(choice):
+def test_every_model_learns_digits_and_can_be_reported_and_exported(choice):
     epochs = 4 if choice in ("model=logreg", "model=resnet") else 2
-    assert eralab.train([*SHORT, choice, f"trainer.max_epochs={epochs}"]).summary["val/acc"] > 0.6
+    small = ["model.name=test_resnet", "model.size=32", "optimizer=adam", "optimizer.lr=0.01"] * (
+        choice == "model=timm"
+    )
+    run = eralab.train([*SHORT, choice, *small, f"trainer.max_epochs={epochs}"])
+    assert run.summary["val/acc"] > 0.6
+
+    page = run.report().read_text()
+    assert "could not be drawn" not in page
+    assert ('id="filters"' in page) == (choice not in ("model=logreg", "model=mlp", "model=tiny_mlp"))
+    assert len(page) < 5e6
+
+    run.export("model.onnx")
+    session, digits = onnxruntime.InferenceSession("model.onnx"), mnist().test.gather(slice(33))[0].float()
+    with torch.no_grad():
+        expected = run.model()(digits)
+    logits, probabilities = map(torch.from_numpy, session.run(None, {"inputs": digits.numpy()}))
+    torch.testing.assert_close((logits, probabilities), (expected, expected.softmax(1)), atol=1e-4, rtol=0)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list("0123456789")
+    assert str(ROOT).encode() not in Path("model.onnx").read_bytes()
 
 
 @pytest.mark.parametrize("choice", choices("optimizer", "schedule", "module", "callbacks"))
@@ -32,7 +56,7 @@ def test_every_experiment_learns_digits(choice):
 
 @pytest.mark.parametrize("choice", choices("debug"))
 def test_debugging_never_scores_the_test_set(choice):
-    run = eralab.train(["model=tiny_mlp", "data.fraction=0.02", choice])
+    run = eralab.train(["model=tiny_mlp", "data.fraction=0.02", "report=false", choice])
     assert (run.summary["status"], run.summary["test/acc"]) == ("finished", None)
     if choice == "debug=overfit":
         assert run.metrics[-1]["train/acc"] == 1

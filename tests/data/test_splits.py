@@ -38,13 +38,15 @@ def test_mnist_has_the_standard_disjoint_splits():
     splits = mnist().splits
     assert [len(split) for split in splits.values()] == [50_000, 10_000, 10_000]
     assert [split.labels[:4].tolist() for split in splits.values()] == [[5, 0, 4, 1], [3, 8, 6, 9], [7, 2, 1, 0]]
-    train, val, test = ({image.tobytes() for image in split.inputs.numpy()} for split in splits.values())
+    train, val, test = (
+        {image.tobytes() for image in split.gather(slice(None))[0].numpy()} for split in splits.values()
+    )
     assert train & val == train & test == val & test == set()
 
 
 def test_normalisation_comes_from_the_training_split_whatever_the_seed():
-    first, second = (load_data(compose([f"seed={seed}"])[0].data).spec for seed in (0, 1))
-    pixels = mnist().train.inputs.flatten().bincount().double()
+    first, second = (load_data(compose([f"seed={seed}"])[0]).spec for seed in (0, 1))
+    pixels = mnist().train.gather(slice(None))[0].flatten().bincount().double()
     assert first == second
     assert first.mean == pytest.approx([float(pixels @ torch.arange(256.0).double() / pixels.sum())], rel=1e-12)
     assert first.std[0] / 255 == pytest.approx(0.3085, abs=1e-4)
@@ -52,7 +54,7 @@ def test_normalisation_comes_from_the_training_split_whatever_the_seed():
 
 def test_moments_are_by_channel_and_survive_a_large_mean_or_a_constant():
     inputs = torch.stack([1e6 + torch.randn(500, 4), torch.full((500, 4), 0.1)], 1)
-    mean, std = Split(inputs, torch.zeros(500)).moments()
+    mean, std, _ = Split(inputs, torch.zeros(500)).moments()
     assert mean == pytest.approx([inputs[:, 0].double().mean().item(), 0.1])
     assert std == pytest.approx([inputs[:, 0].double().std(correction=0).item(), 1.0])
 

@@ -168,3 +168,17 @@ def test_the_sweep_agents_command_line_trains_the_run_that_it_names():
     )
     assert logged.run_id == "from-agent"
     assert logged.summary[sweep["metric"]["name"]] == run.summary["val/acc"]
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_samples_of_the_users_own_data_go_to_wandb_only_on_request(train, asked):
+    run = train("logger=wandb", "model=tiny_cnn", "schedule.epochs=1", f"callbacks.visualizer.upload_samples={asked}")
+    sent = {
+        key.partition("/")[2].partition(".")[0]
+        for point in sessions(run.path)[0].history
+        for key in point
+        if "pictures" in key
+    }
+    assert sent == {"filters"} | ({"inputs", "activations", "mistakes", "mistakes_table"} if asked else set())
+    assert len(list(run.path.glob("wandb/offline*/files/**/*.png"))) == (4 if asked else 1)
+    assert len(list(run.path.glob("pictures/*.png"))) == 4

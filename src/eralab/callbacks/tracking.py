@@ -7,7 +7,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from eralab.inference.scoring import Scores
 from eralab.runs.folder import Row
-from eralab.tracking.base import Subject, Tracker
+from eralab.tracking.base import Pictures, Subject, Tracker
 
 
 class Tracking(Callback):
@@ -44,6 +44,9 @@ class Tracking(Callback):
         if self.live:
             sent = self.subject.folder.summary().get("epochs_sent", {})
             self.subject.folder.update_summary({"epochs_sent": sent | {self.name: row["epoch"] + 1}})
+
+    def pictures(self, pictures: Pictures) -> None:
+        self.live = self.live and self._guarded(self.tracker.pictures, pictures)
 
     def finish(self, summary: Mapping[str, Any], test: Scores | None, exit_code: int) -> None:
         if self.open:

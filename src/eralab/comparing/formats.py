@@ -12,6 +12,7 @@ from rich.cells import cell_len
 
 from eralab.comparing.comparison import Comparison
 from eralab.comparing.intervals import Estimate
+from eralab.text import printable, spreadsheet_text
 
 Rows = list[dict[str, Any]]
 Cells = list[list[str]]  # a heading, then the rows
@@ -35,7 +36,7 @@ def render(comparison: Comparison, form: str = "table") -> str:
 
 def _text(value: object) -> str:
     text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+    return printable(text)
 
 
 def _percent(score: Estimate | None, signed: bool) -> str:
@@ -45,14 +46,14 @@ def _percent(score: Estimate | None, signed: bool) -> str:
     return f"{100 * score['mean']:{'+' if signed else ''}.2f}" + ("" if spread is None else f" ± {100 * spread:.2f}")
 
 
-def _rankings(rows: Rows) -> Iterator[tuple[Cells, int, str]]:
+def rankings(rows: Rows) -> Iterator[tuple[Cells, int, str]]:
     """For each ranking: its cells, how many columns are settings, and a note on what the figures are."""
     for number, ranked in groupby(rows, lambda row: row["ranking"]):
         own = list(ranked)
         scores = [key for key in SCORES if any(row[key] for row in own)]
         cells = [[*map(_text, own[0]["settings"]), "n", *(SCORES[key] for key in scores), "parameters", "seconds"]]
         for row in own:
-            named = [f"{value:.4g}" if _is_long(value) else _text(value) for value in row["settings"].values()]
+            named = map(as_text, row["settings"].values())
             figures = [_percent(row[key], "difference" in key) for key in scores]
             cells.append([*named, str(row["n"]), *figures, f"{row['parameters']:,}", f"{row['train_seconds']:.1f}"])
 
@@ -70,13 +71,14 @@ def _rankings(rows: Rows) -> Iterator[tuple[Cells, int, str]]:
         yield cells, len(own[0]["settings"]), " ".join(notes)
 
 
-def _is_long(value: object) -> bool:
-    return isinstance(value, float) and float(f"{value:.8g}") != value  # drawn by a search, not typed
+def as_text(value: object) -> str:
+    drawn = isinstance(value, float) and float(f"{value:.8g}") != value  # by a search, not typed
+    return f"{value:.4g}" if drawn else _text(value)
 
 
 def _table(rows: Rows) -> str:
     lines = []
-    for cells, named, note in _rankings(rows):
+    for cells, named, note in rankings(rows):
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
         for row in [cells[0], ["─" * width for width in widths], *cells[1:]]:
             gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
@@ -89,7 +91,7 @@ def _table(rows: Rows) -> str:
 
 def _markdown(rows: Rows) -> str:
     lines = []
-    for cells, named, note in _rankings(rows):
+    for cells, named, note in rankings(rows):
         escaped = [[re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", cell) for cell in row] for row in cells]
         rule = ["---" if column < named else "---:" for column in range(len(cells[0]))]
         lines += [*(f"| {' | '.join(row)} |" for row in [escaped[0], rule, *escaped[1:]]), "", note, ""]
@@ -98,7 +100,7 @@ def _markdown(rows: Rows) -> str:
 
 def _latex(rows: Rows) -> str:
     lines = []
-    for cells, named, note in _rankings(rows):
+    for cells, named, note in rankings(rows):
         heading, *body = (" & ".join(cell.translate(str.maketrans(LATEX)) for cell in row) + r" \\" for row in cells)
         begin = r"\begin{tabular}{" + "l" * named + "r" * (len(cells[0]) - named) + "}"
         lines += [f"% {note} Needs booktabs.", begin, r"\toprule", heading, r"\midrule", *body, r"\bottomrule"]
@@ -108,8 +110,7 @@ def _latex(rows: Rows) -> str:
 
 def _csv(rows: Rows) -> str:
     def inert(value: object) -> object:
-        """A spreadsheet would run text that starts like a formula."""
-        return value if type(value) in (int, float) else re.sub(r"^(?=\s*[=+\-@])", "'", _text(value))
+        return value if type(value) in (int, float) else spreadsheet_text(_text(value))
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")

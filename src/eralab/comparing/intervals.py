@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from statistics import fmean
+from statistics import NormalDist, fmean
 from typing import Any
 
 Estimate = dict[str, Any]  # `mean`, and `ci95`: half the interval's width, or None if there is no spread to go by
@@ -26,6 +26,13 @@ def difference(ours: Mapping[Hashable, float], theirs: Mapping[Hashable, float],
         spread = sum(error**2 / (len(side) - 1) for error, side in zip(errors, sides, strict=True))
         width = _t(sum(errors) ** 2 / spread) * math.sqrt(sum(errors)) if spread else 0.0
     return {"mean": fmean(sides[0]) - fmean(sides[1]), "ci95": width, "paired": False}
+
+
+def wilson(accuracy: float, n: int) -> tuple[float, float]:
+    """The 95% interval of one accuracy, for the luck of the sample alone."""
+    z2 = NormalDist().inv_cdf(0.975) ** 2
+    centre, half = accuracy * n + z2 / 2, math.sqrt(z2 * (n * accuracy * (1 - accuracy) + z2 / 4))
+    return (centre - half) / (n + z2), (centre + half) / (n + z2)
 
 
 def _variance(values: Sequence[float]) -> float:

@@ -1,5 +1,6 @@
 """From Hydra overrides to a checked configuration."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -36,7 +37,7 @@ def parse(overrides: Sequence[str]) -> list[Override]:
     parser = OverridesParser.create(hydra_now.config_loader if hydra_now else None)  # glob() needs the loader
     for text in overrides:
         try:
-            parsed.append(parser.parse_override(text))
+            parsed.append(parser.parse_override(_quoted(text)))
         except HydraException:
             raise UsageError(
                 f"Cannot read the override {text!r}. Write key=value. A value that holds accents, brackets or "
@@ -83,7 +84,8 @@ def compose_raw(overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictCo
     # Every key is checked afterwards, so `+key` may as well set one that exists, which Hydra would refuse.
     known, loader = groups(), GlobalHydra.instance().config_loader()
     lenient = [
-        (text[1:] if name in known else f"+{text}") if (name := _added_key(text)) else text for text in overrides
+        (text[1:] if name in known else f"+{text}") if (name := _added_key(text)) else text
+        for text in map(_quoted, overrides)
     ]
     try:
         return loader.load_configuration("config", lenient, mode, from_shell=False)
@@ -102,7 +104,25 @@ def resolve(composed: DictConfig) -> Config:
     values = {
         key: _plain(value) if OmegaConf.is_config(value) else value for key, value in composed.items() if key != "hydra"
     }
-    return Config.parse({**values, "groups": {group: choices[group] for group in groups() if choices.get(group)}})  # type: ignore[dict-item]
+    names = {group: choices[group] for group in groups() if choices.get(group)}
+    return with_absolute_paths(Config.parse({**values, "groups": names}))  # type: ignore[dict-item]
+
+
+def with_absolute_paths(config: Config) -> Config:
+    """So that a run finds its files from any working directory."""
+    paths = {"data.path": config.data.arguments.get("path"), "init_from": config.init_from}
+    if config.data.target != "eralab.data.local":
+        del paths["data.path"]  # another source's may be an address
+    changes = {key: str(Path(str(path)).expanduser().absolute()) for key, path in paths.items() if path is not None}
+    return config.replace(changes) if changes else config
+
+
+def _quoted(text: str) -> str:
+    """A path that exists is taken as it is, though Hydra's grammar has no place for its accents or brackets."""
+    key, _, value = text.partition("=")
+    if key in ("data.path", "init_from") and value and os.path.exists(os.path.expanduser(value)):  # noqa: PTH110, PTH111
+        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    return text
 
 
 def _added_key(text: str) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from eralab.config.compose import compose, groups, parse
+from eralab.config.compose import compose, groups, parse, with_absolute_paths
 from eralab.config.schema import Config, flatten
 from eralab.errors import UsageError
 
@@ -11,6 +11,8 @@ from eralab.errors import UsageError
 CIRCUMSTANCES = (
     "groups",
     "logger",
+    "report",
+    "callbacks.visualizer",
     "data.path",
     "trainer.accelerator",
     "trainer.devices",
@@ -66,4 +68,4 @@ def overridden(stored: Config, overrides: Sequence[str]) -> Config:
             sections |= {"trainer.accelerator": trainer.accelerator, "trainer.devices": trainer.devices}
         else:
             sections[key] = None if override.value() is None else compose([text])[0].model_dump()[key]
-    return with_recorded_values(stored.replace(sections | values), stored)
+    return with_recorded_values(with_absolute_paths(stored.replace(sections | values)), stored)

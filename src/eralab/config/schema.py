@@ -31,10 +31,15 @@ class Target(Section):
         return dict(self.model_extra or {})
 
 
+class Statistics(Section):
+    mean: list[float]
+    std: list[Positive]
+
+
 class DataConfig(Target):
     batch_size: Count
     shuffle: bool
-    normalize: Literal["standard", "unit", "none"]
+    normalize: Literal["standard", "unit", "none"] | Statistics
     split_seed: Seed
     fraction: Part
     folds: Annotated[int, Field(ge=2)] | None
@@ -66,10 +71,21 @@ class EarlyStopping(Section):
     patience: Count | Literal["auto"] | None
 
 
+class Visualizer(Section):
+    every: Count | Literal["auto"] | None = "auto"
+    upload_samples: bool = False
+
+
+class Freeze(Section):
+    layers: list[str] = Field(default_factory=list)
+    until_era: Count | None = None
+
+
 class Callbacks(Section):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Target | None]
     early_stopping: EarlyStopping
+    visualizer: Visualizer = Visualizer()
 
 
 class TrainerConfig(Section):
@@ -104,6 +120,10 @@ class Config(Section):
     seed: Seed | None
     monitor: Literal["val/acc", "val/loss"]
     test: bool | Literal["auto"]
+    # A key that is added to the format needs a default, so that stored runs open without it.
+    init_from: str | None = None
+    freeze: Freeze = Freeze()
+    report: bool | Literal["auto"] = "auto"
     groups: dict[str, str]  # which file each group came from: names for people, with no effect on the result
 
     @model_validator(mode="after")

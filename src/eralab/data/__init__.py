@@ -1,6 +1,7 @@
 """Data sets as compact arrays, served in whole batches. Only `datamodule` imports Lightning."""
 
-from eralab.data.sources import mnist
+from eralab.data.own import local
+from eralab.data.sources import cifar10, emnist, fashion_mnist, kmnist, mnist
 from eralab.data.splits import Dataset, Split
 
-__all__ = ["Dataset", "Split", "mnist"]
+__all__ = ["Dataset", "Split", "cifar10", "emnist", "fashion_mnist", "kmnist", "local", "mnist"]

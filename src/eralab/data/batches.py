@@ -1,13 +1,14 @@
 """From compact arrays to the batches that a network takes. No Python code runs for each sample."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from eralab.data.augment import Augment
+from eralab.data.handwriting import Form, measure_form
 from eralab.data.splits import Dataset, Split
 from eralab.errors import UsageError
 
@@ -23,6 +24,8 @@ class Spec:
     mean: list[float]
     std: list[float]
     fingerprint: dict[str, str]
+    peak: float | None = None  # the largest raw value; None if a LightningDataModule prepared the inputs
+    form: Form | None = None  # if the samples are handwritten characters
 
     def statistics(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation, shaped to broadcast over a batch."""
@@ -72,6 +75,9 @@ class Data:
     batch_size: int
     shuffle: bool = True
     augment: Augment | None = None
+    public: bool = False
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.augment and len(shape := self.spec.shape) != 3:
@@ -82,7 +88,7 @@ class Data:
         cls,
         dataset: Dataset,
         batch_size: int,
-        normalize: Literal["standard", "unit", "none"] = "standard",
+        normalize: Literal["standard", "unit", "none"] | Mapping[str, list[float]] = "standard",
         split_seed: int = 0,
         folds: int | None = None,
         fold: int | None = None,
@@ -96,12 +102,23 @@ class Data:
             dataset = replace(dataset, train=dataset.train.fraction(fraction, split_seed))
 
         shape = tuple(dataset.train.inputs.shape[1:])
-        if normalize == "standard":
-            mean, std = dataset.train.moments()
-        else:
+        mean, std, peak = dataset.train.moments()
+        if isinstance(normalize, Mapping):
+            mean, std = normalize["mean"], normalize["std"]
+            if len(mean) != len(std) or len(mean) not in (1, shape[0]):
+                raise UsageError(f"data.normalize needs a mean and a std for each of the {shape[0]} channels.")
+        elif normalize != "standard":
             mean, std = [0.0], [255.0 if normalize == "unit" and dataset.train.inputs.dtype == torch.uint8 else 1.0]
-        spec = Spec(shape, [str(name) for name in dataset.classes], mean, std, fingerprint)
-        return cls(dataset.splits, spec, batch_size)
+        form = measure_form(next(dataset.train.spread(300).chunks()).numpy(), dataset.handwriting)
+        spec = Spec(shape, [str(name) for name in dataset.classes], mean, std, fingerprint, peak, form)
+        return cls(
+            dataset.splits, spec, batch_size, public=dataset.public, notes=dataset.notes, warnings=dataset.warnings()
+        )
+
+    @property
+    def description(self) -> dict[str, Any]:
+        sizes = {name: len(split) for name, split in self.splits.items()}
+        return asdict(self.spec) | {"samples": sizes, "notes": list(self.notes), "warnings": list(self.warnings)}
 
     def batches(self, name: str, device: torch.device | None = None) -> Batches:
         split = self.splits[name]
@@ -115,6 +132,7 @@ class Data:
 
 def _fits(split: Split, device: torch.device) -> bool:
     """Whether the split leaves most of the device's memory to the network."""
+    size = len(split) * split.inputs[0].nbytes
     if device.type == "cuda":
-        return split.inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 4
-    return device.type != "mps" or split.inputs.nbytes < torch.mps.recommended_max_memory() / 4
+        return size < torch.cuda.mem_get_info(device)[0] / 4
+    return device.type != "mps" or size < torch.mps.recommended_max_memory() / 4

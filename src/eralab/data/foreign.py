@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -14,6 +14,8 @@ from eralab.errors import UsageError
 
 class ForeignData:
     """The module's loaders must have a length and yield (inputs, labels), already prepared for the network."""
+
+    public = False
 
     def __init__(self, datamodule: Any, split_seed: int) -> None:
         self.datamodule, self.split_seed = datamodule, split_seed
@@ -30,6 +32,7 @@ class ForeignData:
         if names is None:
             names = range(getattr(datamodule, "num_classes", highest + 1))
         self.spec = Spec(shape, [str(name) for name in names], [0.0], [1.0], {"val": digest.hexdigest()[:16]})
+        self.description: dict[str, Any] = asdict(self.spec) | {"samples": {}, "notes": [], "warnings": []}
 
     @contextmanager
     def _seeded(self) -> Iterator[None]:

@@ -1,29 +1,38 @@
 """Labelled samples, and the ways to divide them. Every division is stratified and follows its own seed."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from eralab.errors import UsageError
 
 HELD_OUT = 10  # a split that the source lacks takes one training sample in this many
+MEASURED = 2**26  # the mean and deviation come from at most about this many numbers, spread over the split
 
 
 class Split:
     """`inputs` is (samples, channels, *spatial axes) or (samples, features); `labels` holds class indices.
 
     A uint8 input is taken to range from 0 to 255. A subset shares its parent's array and copies no input.
+    `digests` identify the inputs. Whoever has kept them from before spares the split a pass over its array.
     """
 
-    def __init__(self, inputs: ArrayLike | Tensor, labels: ArrayLike | Tensor) -> None:
-        self.inputs, self.labels = torch.as_tensor(inputs), torch.as_tensor(labels)
+    def __init__(
+        self, inputs: ArrayLike | Tensor, labels: ArrayLike | Tensor, digests: ArrayLike | None = None
+    ) -> None:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # nothing here writes to it
+            self.inputs, self.labels = torch.as_tensor(inputs), torch.as_tensor(labels)
         if self.inputs.ndim < 2 or self.labels.shape != self.inputs.shape[:1] or not len(self):
             raise ValueError(
                 "a split needs at least one sample and one label for each, "
@@ -33,16 +42,19 @@ class Split:
             raise ValueError("labels must be whole numbers: each is an index into the class names.")
         if self.inputs.dtype != torch.uint8:
             self.inputs = self.inputs.float()
-            if not self.inputs.isfinite().all():
-                raise ValueError("the inputs hold NaN or infinity.")
         self.labels = self.labels.long()
         self.rows = torch.arange(len(self))
+        self.digests = joined(map(_digests, self.chunks()))[0] if digests is None else torch.as_tensor(digests)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def gather(self, positions: Tensor | slice) -> tuple[Tensor, Tensor]:
         return self.inputs.index_select(0, self.rows[positions]), self.labels[positions]
+
+    def spread(self, most: int) -> "Split":
+        """Evenly spaced samples."""
+        return self if len(self) <= most else self.subset(torch.linspace(0, len(self) - 1, most).long())
 
     def chunks(self) -> Iterator[Tensor]:
         """The inputs in order, about a million numbers at a time."""
@@ -51,33 +63,42 @@ class Split:
 
     def subset(self, chosen: Tensor) -> "Split":
         subset = copy(self)
-        subset.rows, subset.labels = self.rows[chosen], self.labels[chosen]
+        subset.rows, subset.labels, subset.digests = self.rows[chosen], self.labels[chosen], self.digests[chosen]
         return subset
 
+    def interleaved(self) -> "Split":
+        """With each class spread evenly, in its own order. Folders and tables of the same samples then agree."""
+        by_class, counts = self.labels.argsort(stable=True), self.labels.bincount()
+        ranks = torch.arange(len(self)) - (counts.cumsum(0) - counts).repeat_interleave(counts)
+        return self.subset(by_class[((ranks.double() + 0.5) / counts.repeat_interleave(counts)).argsort(stable=True)])
+
     def to(self, device: torch.device) -> "Split":
+        if device.type == "cpu":
+            return self
         moved = copy(self)
-        moved.inputs, moved.rows, moved.labels = (part.to(device) for part in (self.inputs, self.rows, self.labels))
+        moved.inputs, moved.labels = (part.to(device) for part in self.gather(slice(None)))
+        moved.rows = torch.arange(len(self), device=device)
         return moved
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(str(tuple(self.inputs.shape[1:])).encode())
-        digest.update(self.labels.numpy().tobytes())
-        for chunk in self.chunks():
-            digest.update(chunk.contiguous().numpy().data)
+        digest.update(self.labels.cpu().numpy().tobytes() + self.digests.numpy().tobytes())
         return digest.hexdigest()[:16]
 
-    def moments(self) -> tuple[list[float], list[float]]:
-        """Each channel's mean and standard deviation; 1 where it never varies."""
+    def moments(self) -> tuple[list[float], list[float], float]:
+        """Each channel's mean and standard deviation (1 where it never varies), and the largest magnitude."""
+        some, peak = self.spread(max(MEASURED // self.inputs[0].numel(), 16)), 0.0
         first = self.inputs[self.rows[0]].reshape(self.inputs.shape[1], -1)[:, :1].double()
         sums = torch.zeros(2, len(first), dtype=torch.float64)
-        for chunk in self.chunks():
+        for chunk in some.chunks():
+            peak = max(peak, *(abs(float(end)) for end in chunk.aminmax()))
             # Measuring from one real value avoids cancellation when the mean dwarfs the spread.
             values = chunk.reshape(len(chunk), len(first), -1).double().sub_(first)
             sums[0] += values.sum((0, 2))
             sums[1] += values.square_().sum((0, 2))
-        mean, square = sums / (len(self) * self.inputs[0, 0].numel())
+        mean, square = sums / (len(some) * self.inputs[0, 0].numel())
         std = (square - mean**2).sqrt()
-        return (mean + first[:, 0]).tolist(), std.where(std > 0, 1.0).tolist()
+        return (mean + first[:, 0]).tolist(), std.where(std > 0, 1.0).tolist(), peak
 
     def shuffled_by_class(self, seed: int) -> Tensor:
         """Positions sorted by class, and in random order within each."""
@@ -99,6 +120,35 @@ class Split:
         return self.subset(torch.cat([ones[: max(round(part * len(ones)), 1)] for ones in classes]).sort().values)
 
 
+def joined(pieces: Iterable[Sequence[Tensor]]) -> list[Tensor]:
+    """Like `torch.cat` over each place in the pieces, on the CPU.
+
+    Small tensors that outlive a batch stop glibc from reusing the batch's memory, which then grows with the data.
+    """
+    buffers: dict[int, bytearray] = defaultdict(bytearray)
+    for piece in pieces:
+        for place, tensor in enumerate(piece):
+            buffers[place] += tensor.cpu().numpy().tobytes()
+    return [
+        torch.from_numpy(np.frombuffer(buffers[place], last.cpu().numpy().dtype).reshape(-1, *last.shape[1:]))
+        for place, last in enumerate(piece)
+    ]
+
+
+def _digests(chunk: Tensor) -> list[Tensor]:
+    if chunk.is_floating_point() and not chunk.isfinite().all():
+        raise ValueError("the inputs hold NaN or infinity.")
+    digests = bytearray().join(hashlib.sha256(row).digest()[:8] for row in chunk.flatten(1).contiguous().numpy())
+    return [torch.frombuffer(digests, dtype=torch.int64)]
+
+
+def check_range(values: NDArray[Any], peak: float, where: str, other: str) -> None:
+    """Pixels from 0 to 1 and pixels from 0 to 255 do not mix. `peak` is the largest value of the `other` data."""
+    own = float(np.abs(values).max())
+    if 0 < min(own, peak) <= 1 and max(own, peak) > 100:
+        raise UsageError(f"{where} has values up to {own:.3g}, but {other} up to {peak:.3g}. Bring them to one scale.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
     """What a source returns. `classes[i]` names label i."""
@@ -107,6 +157,9 @@ class Dataset:
     val: Split | None = None
     test: Split | None = None
     classes: Sequence[str]
+    handwriting: bool | None = None  # whether the samples are single characters, like MNIST's; None looks to see
+    public: bool = False  # whether pictures of samples may go to W&B unasked
+    notes: Sequence[str] = ()  # shown to the user
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2:
@@ -133,7 +186,8 @@ class Dataset:
         for name in ("test", "val"):
             if name not in whole.splits:
                 rest, held = whole.train.fold(HELD_OUT, 0, seed)
-                whole = replace(whole, **{"train": rest, name: held})  # type: ignore[arg-type]
+                note = f"One training sample in {HELD_OUT} became the {name} split, by data.split_seed={seed}."
+                whole = replace(whole, **{"train": rest, name: held}, notes=[*whole.notes, note])  # type: ignore[arg-type]
         return whole
 
     def cross_validated(self, folds: int, fold: int, seed: int) -> "Dataset":
@@ -143,5 +197,21 @@ class Dataset:
 
     @cached_property
     def _pooled(self) -> Split:
-        parts = [self.splits[name].gather(slice(None)) for name in ("train", "val")]
-        return Split(*(torch.cat(pair) for pair in zip(*parts, strict=True)))
+        train, val = self.train, self.splits["val"]
+        if train.inputs is not val.inputs:
+            return Split(*map(torch.cat, zip(train.gather(slice(None)), val.gather(slice(None)), strict=True)))
+        pooled = copy(train)  # with no copy of an array that may not fit in memory
+        for name in ("rows", "labels", "digests"):
+            setattr(pooled, name, torch.cat([getattr(train, name), getattr(val, name)]))
+        return pooled
+
+    def warnings(self) -> list[str]:
+        """What would make a score mislead."""
+        found = []
+        for name, split in self.splits.items():
+            if name != "train" and (twins := int(torch.isin(split.digests, self.train.digests).sum())):
+                found.append(f"{twins:,} of the {len(split):,} {name} samples are identical to training samples.")
+        counts = self.train.labels.bincount(minlength=len(self.classes)).tolist()
+        if absent := [name for name, count in zip(self.classes, counts, strict=True) if not count]:
+            found.append(f"{len(absent)} classes have no training sample: {', '.join(absent[:10])}.")
+        return found

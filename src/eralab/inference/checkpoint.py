@@ -14,6 +14,7 @@ from eralab.config.schema import Config
 from eralab.config.targets import require_known_targets
 from eralab.data.batches import Spec
 from eralab.errors import UsageError
+from eralab.hardware import choose_device
 from eralab.runs.folder import check_format
 
 
@@ -34,6 +35,13 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return dict(checkpoint)
 
 
+def scored_weights(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
+    """The weight average, if the run kept one."""
+    state = checkpoint["state_dict"]
+    prefix = "average." if any(key.startswith("average.") for key in state) else "network."
+    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+
+
 @dataclass(eq=False)
 class Trained:
     """A checkpoint's network, in evaluation mode, with what it takes to feed it."""
@@ -41,6 +49,7 @@ class Trained:
     network: nn.Module
     spec: Spec
     config: Config
+    trusted: bool = False
 
     @classmethod
     def load(cls, path: Path, trust: bool = False) -> "Trained":
@@ -50,13 +59,16 @@ class Trained:
             require_known_targets(config, path)
         with torch.random.fork_rng(devices=[]):  # opening a run leaves the caller's random numbers alone
             network = build_network(config.model, spec)
-        state = checkpoint["state_dict"]
-        prefix = "average." if any(key.startswith("average.") for key in state) else "network."
         try:
-            network.load_state_dict({k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)})
+            network.load_state_dict(scored_weights(checkpoint))
         except RuntimeError as error:
             raise UsageError(f"The weights in {path} do not fit the model as its code now stands. {error}") from None
-        return cls(network.eval(), spec, config)
+        return cls(network.eval(), spec, config, trust)
+
+    def move_to_device(self) -> torch.device:
+        device = choose_device("cpu" if self.config.trainer.accelerator == "cpu" else "auto")
+        self.network.to(device)
+        return device
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """Class scores for a batch in the data's raw range."""

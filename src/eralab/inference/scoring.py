@@ -1,43 +1,96 @@
 """Scoring a network on a split, in float32. Training's test and `eralab eval` are both this function."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from eralab.assembly import load_data
-from eralab.data.batches import Batch
+from eralab.data.batches import Batch, Batches, Data
+from eralab.data.foreign import ForeignData
+from eralab.data.own import read_splits
+from eralab.data.splits import HELD_OUT, Dataset, check_range, joined
 from eralab.errors import UsageError
-from eralab.hardware import choose_device
+from eralab.hardware import exact
 from eralab.inference.checkpoint import Trained
+from eralab.inference.inputs import reader_options
+
+UNBALANCED = 1.5  # the largest class over the smallest; in MNIST's test set it is 1.27
 
 
 @dataclass(frozen=True)
 class Scores:
     logits: Tensor
     labels: Tensor
+    classes: Sequence[str]
 
     @property
-    def totals(self) -> dict[str, float]:
-        n = len(self.labels)
+    def totals(self) -> dict[str, Any]:
+        """`acc`, `loss` and `n`, and for unbalanced classes `balanced_acc` and `class_acc`."""
+        n, right = len(self.labels), self.logits.argmax(1) == self.labels
         loss = functional.cross_entropy(self.logits.double(), self.labels)
-        return {"acc": int((self.logits.argmax(1) == self.labels).sum()) / n, "loss": float(loss), "n": n}
+        totals: dict[str, Any] = {"acc": int(right.sum()) / n, "loss": float(loss), "n": n}
+        counts, hits = self.labels.bincount().tolist(), self.labels.bincount(right.double()).tolist()
+        if max(counts) > UNBALANCED * min(filter(None, counts)):
+            each = {name: hit / count for name, hit, count in zip(self.classes, hits, counts, strict=False) if count}
+            totals |= {"balanced_acc": sum(each.values()) / len(each), "class_acc": each}
+        return totals
 
 
-def score(network: nn.Module, batches: Iterable[Batch], device: torch.device) -> Scores:
+def score(network: nn.Module, batches: Iterable[Batch], classes: Sequence[str], device: torch.device) -> Scores:
     network.to(device).eval()
-    # Left to itself, cuDNN would compute float32 convolutions with 10-bit fractions.
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        logits, labels = zip(*((network(inputs.to(device)), labels) for inputs, labels in batches), strict=True)
-    return Scores(torch.cat(logits).cpu(), torch.cat(labels).cpu())
+    with exact():
+        logits, labels = joined((network(inputs.to(device)), labels) for inputs, labels in batches)
+    return Scores(logits, labels, classes)
 
 
-def evaluate(trained: Trained, split: str) -> Scores:
-    """Score a model on a split of the data that it was trained with."""
-    data = load_data(trained.config.data)
-    if data.spec.fingerprint != trained.spec.fingerprint:
+def own_data(model: Trained) -> Data | ForeignData:
+    """The data that a model was trained with."""
+    data = load_data(model.config, download=model.trusted)
+    if data.spec.fingerprint != model.spec.fingerprint:
         raise UsageError("The data has changed since this run was trained, so the score would not be the run's.")
-    device = choose_device("cpu" if trained.config.trainer.accelerator == "cpu" else "auto")
-    return score(trained.network, data.batches(split, device), device)
+    return data
+
+
+def evaluate(models: Sequence[Trained], split: str, path: Path | None = None) -> Scores:
+    """Several models answer together, with the mean of their probabilities."""
+    if any(model.spec.classes != models[0].spec.classes for model in models):
+        raise UsageError("These runs have different classes, so they cannot be an ensemble.")
+    scores, seen = [], set()
+    for model in models:
+        device = model.move_to_device()
+        batches = own_data(model).batches(split, device) if path is None else _other_data(model, split, path)
+        if path is None:
+            seen.add(batches.split.fingerprint() if isinstance(batches, Batches) else repr(model.spec.fingerprint))
+        scores.append(score(model.network, batches, model.spec.classes, device))
+        if len(seen) > 1 or not torch.equal(scores[-1].labels, scores[0].labels):
+            raise UsageError(f"These runs have different {split} samples. Give them all the same, with --data PATH.")
+    if len(scores) == 1:
+        return scores[0]
+    logits = torch.stack([one.logits.double().log_softmax(1) for one in scores]).logsumexp(0) - math.log(len(scores))
+    return replace(scores[0], logits=logits)
+
+
+def _other_data(model: Trained, split: str, path: Path) -> Batches:
+    """That split of the files or, if they have no splits, all of them."""
+    spec, config = model.spec, model.config.data
+    if spec.peak is None:
+        raise UsageError("This run's LightningDataModule prepares its own inputs, so eralab cannot read files for it.")
+    options = replace(reader_options(model), label=config.arguments.get("label"))
+    splits, _, _ = read_splits(path, options, spec.classes, fewest_classes=1)
+    if train := splits.get("train") or splits.get(None):
+        whole = Dataset(train=train, val=splits.get("val"), test=splits.get("test"), classes=spec.classes)
+        # If these are the files that the run was trained from, scoring them all would score its training samples.
+        if len(train) > 2 * HELD_OUT and (whole := whole.completed(config.split_seed)).fingerprint == spec.fingerprint:
+            if config.folds:
+                whole = whole.cross_validated(config.folds, config.fold or 0, config.split_seed)
+            splits = {split: whole.splits[split]}
+    if not (chosen := splits.get(split) or splits.get(None)):
+        raise UsageError(f"{path} has no {split} split, only {' and '.join(map(str, splits))}.")
+    check_range(next(chosen.chunks()).numpy(), spec.peak, str(path), "the training data")
+    return Batches(chosen, spec, config.batch_size)

@@ -101,6 +101,10 @@ def weights(module: nn.Module) -> list[nn.Parameter]:
     return [p for name, p in module.named_parameters() if p.ndim > 1 and not name.endswith("bias")]
 
 
+def device_of(module: nn.Module) -> torch.device:
+    return next((weight.device for weight in module.parameters()), torch.device("cpu"))
+
+
 def output_shape(module: nn.Module, *shapes: Shape) -> Shape:
     with evaluating(module):
         return tuple(module(*(torch.zeros(1, *shape) for shape in shapes)).shape[1:])

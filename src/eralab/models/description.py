@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from eralab.models.block import Block, evaluating, weights
+from eralab.models.block import Block, device_of, evaluating, weights
 from eralab.models.geometry import Shape
 from eralab.models.layers import BatchNorm, Dropout, Merge
 from eralab.models.network import INPUT, Network
+from eralab.models.transfer import layers_of
 
 POINTWISE = (Merge, BatchNorm, Dropout, nn.Identity)
 
@@ -31,7 +32,7 @@ def describe(network: nn.Module, shape: Shape) -> dict[str, Any]:
     with ExitStack() as hooks, evaluating(network):
         for module in network.modules():
             hooks.enter_context(module.register_forward_hook(measure))
-        network(torch.zeros(1, *shape))
+        network(torch.zeros(1, *shape, device=device_of(network)))
 
     def totals(module: nn.Module) -> dict[str, int]:
         return {
@@ -51,7 +52,7 @@ def describe(network: nn.Module, shape: Shape) -> dict[str, Any]:
             **totals(layer),
             "receptive_field": receptive_field(graph, name) if graph else None,
         }
-        for name, layer in (graph.layers if graph else network).named_children()
+        for name, layer in layers_of(network).items()
         if layer in outputs
     ]
     return {"input": list(shape), **totals(network), "layers": layers}

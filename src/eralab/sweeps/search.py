@@ -175,7 +175,7 @@ def _conclude(book: Book, space: Space, base: Config) -> Search:
         from eralab.inference.checkpoint import Trained
         from eralab.inference.scoring import evaluate
 
-        test = evaluate(Trained.load(folder.best, trust=True), "test").totals
+        test = evaluate([Trained.load(folder.best, trust=True)], "test").totals
     winner = {
         "run": folder.path.name,
         "values": best.user_attrs["values"],

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from eralab.config.schema import Config
 from eralab.console import Journal
@@ -24,7 +25,15 @@ class Subject:
     chosen: bool  # false if the logger comes from the stored run, and not from this command
 
 
+class Pictures(NamedTuple):
+    epoch: int
+    files: dict[str, Path]  # PNG, by name
+    mistakes: list[dict[str, Any]]  # the rows of a table
+
+
 class Tracker:
+    remote = True  # whether what it is given may leave the machine
+
     def start(self, subject: Subject) -> None:
         pass
 
@@ -32,6 +41,9 @@ class Tracker:
         """`progress` counts epochs, with the part of this one that is done."""
 
     def epoch(self, row: Row) -> None:
+        pass
+
+    def pictures(self, pictures: Pictures) -> None:
         pass
 
     def finish(self, summary: Mapping[str, Any], test: Scores | None, exit_code: int) -> None:

@@ -11,10 +11,19 @@ import wandb
 
 from eralab.inference.scoring import Scores
 from eralab.runs.folder import Row
-from eralab.tracking.base import Subject, Tracker, curves
+from eralab.tracking.base import Pictures, Subject, Tracker, curves
 
 STEP_CURVES = ("train/step_loss", "schedule/step_lr")
-RESULTS = ("status", "epochs", "best_epoch", "test/acc", "test/balanced_acc", "test/loss", "train_seconds", "parameters")
+RESULTS = (
+    "status",
+    "epochs",
+    "best_epoch",
+    "test/acc",
+    "test/balanced_acc",
+    "test/loss",
+    "train_seconds",
+    "parameters",
+)
 
 
 class WandB(Tracker):
@@ -75,6 +84,12 @@ class WandB(Tracker):
 
     def epoch(self, row: Row) -> None:
         self.run.log({"epoch": row["epoch"], **curves(row)})
+
+    def pictures(self, pictures: Pictures) -> None:
+        media: dict[str, Any] = {f"pictures/{name}": wandb.Image(str(file)) for name, file in pictures.files.items()}
+        if rows := pictures.mistakes:
+            media["pictures/mistakes_table"] = wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
+        self.run.log({"epoch": pictures.epoch, **media})
 
     def finish(self, summary: Mapping[str, Any], test: Scores | None, exit_code: int) -> None:
         try:

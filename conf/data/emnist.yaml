@@ -1,0 +1,2 @@
+_target_: eralab.data.emnist
+split: balanced # or byclass, bymerge, digits, letters, mnist

@@ -1,0 +1,1 @@
+_target_: eralab.data.fashion_mnist

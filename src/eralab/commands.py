@@ -1,0 +1,167 @@
+"""What each command does: a call into the API, and its result as text. The docstrings are the help."""
+
+import argparse
+import codecs
+import csv
+import json
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import yaml
+
+from eralab import api, comparing
+from eralab.config.compose import compose
+from eralab.console import class_lines, data_lines, describe_values, layer_table, terminal
+from eralab.errors import RunError, UsageError
+from eralab.runs.files import replacing
+from eralab.sweeps.progress import Outcome, is_first, tell
+from eralab.text import printable, spreadsheet_text
+
+Arguments = argparse.Namespace
+
+
+def train(arguments: Arguments) -> None:
+    """train a classifier"""
+    if arguments.cfg:
+        print(yaml.safe_dump(compose(arguments.overrides)[0].model_dump(), sort_keys=False), end="")
+    elif arguments.multirun:
+        sweep = api.sweep(arguments.overrides)
+        if is_first():
+            tell("")
+            _print_comparison([outcome.path for outcome in sweep.outcomes if not outcome.error], "table")
+            print(f"Sweep folder: {sweep.path}")
+        _raise_failures(sweep.failures)
+    else:
+        api.train(arguments.overrides)
+
+
+def search(arguments: Arguments) -> None:
+    """search for hyperparameters, as conf/search/NAME.yaml defines"""
+    found = api.search(arguments.name, arguments.overrides)
+    if winner := found.winner:
+        tell(f"\n{winner['trials']} trials, of which {winner['pruned']} were pruned; {winner['epochs']} epochs in all")
+        test = "" if winner["test/acc"] is None else f", test accuracy {winner['test/acc']:.2%}"
+        print(f"Winner: {found.path / winner['run']}\n{describe_values(winner['values'])}")
+        print(f"Validation accuracy {winner['val/acc']:.2%}{test}")
+        print(f"As an experiment, to copy into conf/experiment/: {found.path / 'experiment' / 'winner.yaml'}")
+    _raise_failures(found.failures)
+
+
+def compare(arguments: Arguments) -> None:
+    """rank runs by validation, with intervals over their seeds"""
+    if not _print_comparison(arguments.folders, arguments.format):
+        raise UsageError(f"There is no finished run in {', '.join(arguments.folders[:3])}.")
+
+
+def describe(arguments: Arguments) -> None:
+    """show a model's layers, shapes, parameters, multiply-adds and receptive fields"""
+    description = api.describe(arguments.overrides)
+    if arguments.json:
+        print(json.dumps(description, indent=2))
+    else:
+        for line in [*data_lines(description["data"]), *description["data"]["warnings"], ""]:
+            print(line)
+        terminal().print(layer_table(description))
+
+
+def resume(arguments: Arguments) -> None:
+    """continue or extend a run"""
+    api.Run(arguments.run, arguments.trust).resume(arguments.overrides)
+
+
+def evaluate(arguments: Arguments) -> None:
+    """score a run's best epoch, a checkpoint, or several as an ensemble"""
+    scores = api.evaluate([api.Run(run, arguments.trust) for run in arguments.runs], arguments.split, arguments.data)
+    if arguments.json:
+        print(json.dumps(scores))
+        return
+    name = "Accuracy" if arguments.data else "Test accuracy" if arguments.split == "test" else "Validation accuracy"
+    print(f"{name} {scores['acc']:.2%}, loss {scores['loss']:.4f} ({scores['n']:,} samples)")
+    for line in class_lines(scores.get("balanced_acc"), scores.get("class_acc")):
+        print(line)
+
+
+def predict(arguments: Arguments) -> None:
+    """label images, folders of them, or the rows of a .csv or .npz file"""
+    output = arguments.output and _output(arguments.output, ".csv", arguments.inputs)
+    model = api.Run(arguments.run, arguments.trust).model()
+    from eralab.inference import predicting
+
+    states: Counter[str] = Counter()
+    with ExitStack() as stack:
+        file = codecs.getwriter("utf-8")(stack.enter_context(replacing(output))) if output else sys.stdout
+        writer, brief = csv.writer(file, lineterminator="\n"), not output and sys.stdout.isatty()
+        for one in predicting.predict(model, arguments.inputs, arguments.raw):
+            if not (states or brief):
+                writer.writerow(["input", "label", "confidence", *map(spreadsheet_text, model.spec.classes)])
+            _note(one.input, one.state, one.problem, states)
+            if not brief:
+                chances = [
+                    f"{chance:.6f}" for chance in (one.confidence, *one.probabilities.values()) if chance is not None
+                ]
+                cells = [*map(spreadsheet_text, (one.input, one.label or "")), *chances]
+                writer.writerow(cells + [""] * (3 + len(model.spec.classes) - len(cells)))
+            elif one.label is not None:
+                print(printable(f"{one.input}: {one.label} ({one.confidence:.1%})"))
+    _sum_up(states)
+
+
+def features(arguments: Arguments) -> None:
+    """save one layer's outputs for some inputs"""
+    output, states = _output(arguments.output, ".npz", arguments.inputs), Counter[str]()
+    for one in api.Run(arguments.run, arguments.trust).features(
+        arguments.inputs, arguments.layer, output, arguments.raw
+    ):
+        _note(one.name, one.state, one.problem, states)
+    _sum_up(states)
+
+
+def export(arguments: Arguments) -> None:
+    """write a model as one ONNX file, with its normalisation and class names"""
+    difference = api.Run(arguments.run, arguments.trust).export(_output(arguments.output, ".onnx", []))
+    print(f"Wrote {arguments.output}. ONNX Runtime agrees with the model to {difference:.0e}.")
+
+
+def report(arguments: Arguments) -> None:
+    """write report.html for a run or a sweep"""
+    print(api.report(arguments.run, arguments.figures, arguments.trust))
+
+
+def _output(name: str, suffix: str, inputs: Sequence[str]) -> Path:
+    path = Path(name).expanduser()
+    if path.suffix.lower() != suffix:
+        raise UsageError(f"The output's name must end in {suffix}, but it is {name}.")
+    if path.exists() and any(Path(one).exists() and path.samefile(one) for one in inputs):
+        raise UsageError(f"{name} is also an input, and would be lost. Choose another output.")
+    return path
+
+
+def _note(name: str, state: str, problem: str | None, states: Counter[str]) -> None:
+    states[state] += 1
+    if state in ("blank", "unreadable"):
+        tell(printable(problem or f"{name} is blank."), "yellow")
+
+
+def _sum_up(states: Counter[str]) -> None:
+    if count := states["brought to form"]:
+        tell(f"Brought {count:,} image{'s' * (count > 1)} to the training data's form. --raw turns this off.")
+    if count := states["unreadable"]:
+        raise UsageError(f"{count:,} of the inputs could not be read. The others are done.")
+
+
+def _print_comparison(folders: Sequence[str | Path], form: str) -> bool:
+    comparison = comparing.compare(folders)
+    if comparison.rows:
+        print(comparing.render(comparison, form), end="")
+    for path, reason in comparison.left_out:
+        tell(f"Left out {path}: {reason}", "yellow")
+    return bool(comparison.rows)
+
+
+def _raise_failures(failures: Sequence[Outcome]) -> None:
+    if failures:
+        lines = (f"\n  {failure.path.name}: {str(failure.error).partition(chr(10))[0]}" for failure in failures)
+        raise RunError(f"{len(failures)} failed:{''.join(lines)}")

@@ -1,0 +1,124 @@
+"""What every reader gives, and how a sample's stored axes become channels and space."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, Literal
+from zipfile import BadZipFile
+from zlib import error as ZlibError
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eralab.errors import UsageError
+from eralab.models.geometry import Shape, show
+
+Array = NDArray[Any]
+Channels = Literal["auto", "first", "last", "none"]
+
+CHUNK = 2**22  # about this many numbers are in memory at a time
+MOST_NUMBERS = 2**27  # in one sample, such as a volume of 512x512x512
+SPLIT_WORDS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation", "dev"),
+    "test": ("test", "testing", "t10k"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    shape: Shape | None = None  # of a sample, channels first; None infers it
+    channels: Channels = "auto"  # which of an array's axes holds them
+    label: str | int | None = None  # a table's column
+    model_size: Shape | None = None  # the height and width that the model wants, if it says
+
+
+@dataclass
+class Part:
+    """Samples from one place. `chunks()` reads them, channels first."""
+
+    source: Path
+    chunks: Callable[[], Iterator[Array]]
+    labels: Sequence[str] | None
+    splits: Sequence[str | None]  # for each sample; None where the files do not say
+    place: Callable[[int], str]  # where a sample is, in words that let a user find it
+
+
+@dataclass
+class Reading:
+    """A data set that has been found, but not yet read."""
+
+    files: list[str]  # all that it depends on
+    parts: Callable[[], list[Part]]
+    notes: list[str] = field(default_factory=list)  # for the user; `parts()` may add to them
+
+
+def split_named(name: str) -> str | None:
+    return next((split for split, words in SPLIT_WORDS.items() if name.strip().lower() in words), None)
+
+
+def split_within(name: str) -> str | None:
+    """The split that a name such as mnist_train.csv speaks of."""
+    found = {split_named(word) for word in re.findall(r"t10k|[A-Z]?[a-z]+|[A-Z]+", name)} - {None}
+    return found.pop() if len(found) == 1 else None
+
+
+def natural(name: str) -> list[Any]:
+    """A sorting key under which 2.png comes before 10.png."""
+    pieces = re.split(r"([0-9]+)", name)
+    return [[int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name]
+
+
+def some(names: Sequence[object], most: int = 3) -> str:
+    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+@contextmanager
+def reading(path: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, BadZipFile, ZlibError) as error:
+        raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def stream(file: IO[bytes], shape: Shape, dtype: np.dtype[Any], where: object) -> Iterator[Array]:
+    """The array that a header has announced, some samples at a time."""
+    if not 0 < (numbers := math.prod(shape[1:])) <= MOST_NUMBERS:
+        raise UsageError(f"{where} has samples of {show(shape[1:])} numbers. The limits are 1 and {MOST_NUMBERS:,}.")
+    step = max(CHUNK // numbers, 1)
+    for start in range(0, shape[0], step):
+        wanted = min(step, shape[0] - start) * numbers * dtype.itemsize
+        if len(content := file.read(wanted)) < wanted:
+            raise UsageError(f"{where} is cut short: its header claims {shape[0]:,} samples.")
+        yield np.frombuffer(content, dtype).reshape(-1, *shape[1:])
+    if file.read(1):
+        raise UsageError(f"{where} holds more than the {shape[0]:,} samples that its header claims.")
+
+
+def channels_first(chunk: Array, channels: Channels, where: object) -> Array:
+    """Keras and MedMNIST put channels last, and leave the axis out if there is one channel."""
+    stored = chunk.shape[1:]
+    if channels == "auto" and len(stored) < 2:
+        channels = "none" if math.prod(stored) >= 32 else "first"  # a signal, or a few features
+    elif channels == "auto":
+        channels = "last" if stored[-1] <= 4 or (len(stored) > 3 and stored[0] > 4) else "none"
+        channels = "first" if channels == "none" and stored[0] <= 4 else channels
+    if channels == "none" or not stored:
+        chunk = chunk[:, None]
+    if chunk.ndim > 5:
+        raise UsageError(f"{where} has samples of {show(stored)}: more than channels and three spatial axes.")
+    return np.moveaxis(chunk, -1, 1) if channels == "last" else chunk
+
+
+def narrowed(chunk: Array, place: Callable[[int], str], start: int) -> Array:
+    """As bytes if it holds only whole numbers from 0 to 255, and else as float32."""
+    if chunk.dtype == np.uint8:
+        return chunk
+    with np.errstate(all="ignore"):
+        numbers, whole = chunk.astype(np.float32), chunk.astype(np.uint8)
+    if not (finite := np.isfinite(numbers).reshape(len(chunk), -1).all(1)).all():
+        raise UsageError(f"{place(start + int(finite.argmin()))} holds NaN, infinity or a number beyond float32.")
+    return whole if np.array_equal(whole, chunk) else numbers

@@ -1,0 +1,151 @@
+"""Image files, decoded to what their upright, plain copies would give."""
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from eralab.data.readers.base import CHUNK, Array, Channels, Options, Part, channels_first, narrowed, natural, reading
+from eralab.errors import UsageError
+from eralab.models.geometry import Shape, show
+
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+READABLE = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
+SUFFIXES = (*READABLE, ".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif", ".jxl", ".jp2")  # the last four are refused
+LITTER = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini")
+MOST_PIXELS = 150_000_000
+LONGEST_SIDE = 96  # larger images shrink to this, unless data.shape or the model says otherwise
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MOST_PIXELS takes its place
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in LITTER
+
+
+def files_under(folder: str | Path, above: tuple[str, ...] = ()) -> Iterator[str]:
+    """At any depth, in natural order, without what operating systems leave behind."""
+    if (real := os.path.realpath(folder)) in above:  # a link back to a parent
+        return
+    with reading(folder), os.scandir(folder) as entries:
+        found = [(entry.name, entry.is_dir()) for entry in entries if not is_litter(entry.name)]
+    for name, is_folder in sorted(found, key=lambda entry: natural(entry[0])):
+        path = f"{folder}{os.sep}{name}"
+        yield from files_under(path, (*above, real)) if is_folder else [path]
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except Image.DecompressionBombError:
+        raise UsageError(f"{path} has more than {MOST_PIXELS:,} pixels, which is the limit.") from None
+    except UnidentifiedImageError:
+        raise UsageError(f"{path} is empty, damaged, or none of {', '.join(FORMATS)}.") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:  # how Pillow's decoders report damage
+        raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def open_image(path: str, side: int) -> Image.Image:
+    """Upright, opaque, and in 8-bit grey or colour. A large JPEG is decoded at no less than twice `side`."""
+    with _opened(path) as stored:
+        if stored.format == "TIFF" and getattr(stored, "n_frames", 1) > 1:
+            raise ValueError("it holds several pages. Save volumes in an .npz file")
+        stored.draft(None, (2 * side, 2 * side))
+        image = ImageOps.exif_transpose(stored)
+        if image.mode.startswith(("I", "F")):
+            values = np.asarray(image)
+            if image.mode == "F" or values.min() < 0 or values.max() > 65535:
+                raise ValueError("its pixels are not 8-bit or 16-bit. Save such values in an .npz file")
+            image = Image.fromarray((values / 257).round().astype(np.uint8))
+        if image.has_transparency_data:
+            image = image.convert("RGBA")
+            pixels = np.asarray(image)
+            drawn = pixels[pixels[..., 3] > 0, :3]
+            paper = "black" if drawn.size and drawn.min() > 200 else "white"  # white ink would vanish on white
+            image = Image.alpha_composite(Image.new("RGBA", image.size, paper), image)
+        return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def to_array(image: Image.Image, shape: Shape) -> Array:
+    """Stretched to the shape, so that nothing is cut off."""
+    if len(shape) != 3 or shape[0] not in (1, 3):
+        raise UsageError(f"An image cannot become a {show(shape)} sample: that takes 1 or 3 channels and two axes.")
+    if image.mode != (mode := "L" if shape[0] == 1 else "RGB"):
+        image = image.convert(mode)
+    if image.size != (size := (shape[2], shape[1])):
+        image = image.resize(size, Image.Resampling.BILINEAR)
+    return np.asarray(image).reshape(*shape[1:], -1).transpose(2, 0, 1)
+
+
+def conformed(
+    chunks: Iterator[Array], shape: Shape | None, channels: Channels, place: Callable[[int], str]
+) -> Iterator[Array]:
+    """Arrays as stored, made compact, channels first and of the given shape."""
+    start = 0
+    for stored in chunks:
+        chunk, start = narrowed(stored, place, start), start + len(stored)
+        if shape and chunk.ndim == 2 and chunk[0].size == np.prod(shape):
+            yield (
+                np.moveaxis(chunk.reshape(-1, *shape[1:], shape[0]), -1, 1)
+                if channels == "last"
+                else chunk.reshape(-1, *shape)
+            )
+            continue
+        chunk = channels_first(
+            chunk, "first" if chunk.shape[1:] == shape and channels == "auto" else channels, place(0)
+        )
+        if shape and chunk.shape[1:] != shape:
+            if chunk.dtype != np.uint8 or chunk.ndim != 4 or chunk.shape[1] not in (1, 3) or len(shape) != 3:
+                raise UsageError(f"{place(0)} is {show(chunk.shape[1:])}, which cannot be made {show(shape)}.")
+            pixels = chunk[:, 0] if chunk.shape[1] == 1 else chunk.transpose(0, 2, 3, 1)
+            chunk = np.stack([to_array(Image.fromarray(one), shape) for one in pixels])
+        yield chunk
+
+
+def image_part(
+    source: Path, paths: Sequence[str], labels: Sequence[str], splits: Sequence[str | None], options: Options
+) -> Part:
+    def chunks() -> Iterator[Array]:
+        training = [path for path, split in zip(paths, splits, strict=True) if split in ("train", None)]
+        shape = options.shape or (3, *_usual_size(training or paths, options.model_size))
+
+        def decode(some: Sequence[str]) -> list[Array]:
+            return [to_array(open_image(path, max(shape)), shape) for path in some]
+
+        step = min(max(CHUNK // int(np.prod(shape)), 64), 1024)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:  # Pillow decodes without the interpreter's lock
+            for start in range(0, len(paths), step):
+                batch = paths[start : start + step]
+                groups = pool.map(decode, (batch[index : index + 8] for index in range(0, len(batch), 8)))
+                yield np.stack([image for group in groups for image in group])
+
+    return Part(source, chunks, labels, splits, paths.__getitem__)
+
+
+def _usual_size(paths: Sequence[str], model_size: Shape | None) -> Shape:
+    """The commonest height and width among a few hundred of the images, made small enough to train on."""
+    sizes: Counter[tuple[int, int]] = Counter()
+    for path in paths[:: max(len(paths) // 200, 1)]:
+        with _opened(path) as image:
+            sideways = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+            sizes[image.size if sideways else (image.height, image.width)] += 1
+    size, count = sizes.most_common(1)[0]
+    if count < sizes.total() / 2:  # no size is usual
+        size = tuple(np.median(list(sizes.elements()), 0).round().astype(int).tolist())
+    if model_size:
+        return size if size[0] <= model_size[0] and size[1] <= model_size[1] else model_size
+    return tuple(max(round(side * min(LONGEST_SIDE / max(size), 1)), 1) for side in size)

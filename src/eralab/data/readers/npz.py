@@ -1,0 +1,104 @@
+"""NumPy's .npz archives, under the names that Keras and MedMNIST use. The inputs are streamed."""
+
+import math
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from eralab.data.readers.base import Array, Options, Part, Reading, reading, some, split_named, stream
+from eralab.data.readers.images import conformed
+from eralab.errors import UsageError
+from eralab.models.geometry import Shape, show
+
+ROLES = {
+    "inputs": {"x", "images", "image", "imgs", "inputs", "data", "signals", "volumes", "features"},
+    "labels": {"y", "labels", "label", "targets", "target"},
+}
+
+
+def read_npz(path: Path, options: Options, split: str | None = None) -> Reading:
+    """`split` is for arrays whose names give none."""
+    with reading(path), zipfile.ZipFile(path) as archive:
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+    arrays: dict[tuple[str | None, str], str] = {}
+    for member in members:
+        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", member.removesuffix(".npy"))
+        own = next(filter(None, map(split_named, words)), split)
+        rest = {word.lower() for word in words if not split_named(word)}
+        role = next((role for role, names in ROLES.items() if len(rest) == 1 and rest <= names), None)
+        if role and arrays.setdefault((own, role), member) != member:
+            raise UsageError(f"{path} holds both {arrays[own, role][:-4]} and {member[:-4]}. Keep one.")
+    if len(members) == 1 and not arrays:
+        arrays[split, "inputs"] = members[0]
+    if not arrays or any((own, "inputs") not in arrays for own, _ in arrays):
+        raise UsageError(
+            f"{path} holds {some([member[:-4] for member in members], 8) or 'no arrays'}. Name the arrays x_train, "
+            "y_train, x_test, ... or train_images, train_labels, ... or, for one split, x and y."
+        )
+
+    def parts() -> list[Part]:
+        inputs = {own: member for (own, role), member in arrays.items() if role == "inputs"}
+        return [_part(path, member, arrays.get((own, "labels")), own, options) for own, member in inputs.items()]
+
+    unused = [member[:-4] for member in members if member not in arrays.values()]
+    return Reading([str(path)], parts, [f"Ignored in {path.name}: {some(unused)}."] if unused else [])
+
+
+@contextmanager
+def _opened(path: Path, member: str) -> Iterator[tuple[IO[bytes], Shape, bool, np.dtype[Any]]]:
+    where = f"{path}: {member[:-4]}"
+    with reading(path), zipfile.ZipFile(path) as archive, archive.open(member) as file:
+        try:
+            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+            shape, fortran, dtype = read_header(file)
+        except ValueError as error:
+            raise UsageError(f"{where} is damaged: {error}") from None
+        if dtype.hasobject:
+            raise UsageError(f"{where} holds pickled Python objects, which could run code. Save numbers or strings.")
+        if math.prod(shape) * dtype.itemsize > archive.getinfo(member).file_size:
+            raise UsageError(f"{where} is cut short: its header claims {show(shape)} values, more than it holds.")
+        if not shape or min(shape) < 1:
+            raise UsageError(f"{where} holds no samples.")
+        yield file, shape, fortran, dtype
+
+
+def _chunks(path: Path, member: str, kinds: str) -> Iterator[Array]:
+    with _opened(path, member) as (file, shape, fortran, dtype):
+        if dtype.kind not in kinds:
+            raise UsageError(f"{path}: {member[:-4]} holds values of type {dtype}, which cannot be used.")
+        if fortran:  # as pandas gives them: no sample is whole until the end
+            flat = np.concatenate(list(stream(file, (math.prod(shape),), dtype, path)))
+            yield flat.reshape(shape, order="F")
+        else:
+            yield from stream(file, shape, dtype, f"{path}: {member[:-4]}")
+
+
+def _part(path: Path, inputs: str, labels: str | None, split: str | None, options: Options) -> Part:
+    with _opened(path, inputs) as (_, shape, _, _):
+        count = shape[0]
+
+    def place(index: int) -> str:
+        return f"{path}: {inputs[:-4]}[{index}]"
+
+    def chunks() -> Iterator[Array]:
+        return conformed(_chunks(path, inputs, "biuf"), options.shape, options.channels, place)
+
+    return Part(path, chunks, _labels(path, labels, count) if labels else None, [split] * count, place)
+
+
+def _labels(path: Path, member: str, count: int) -> list[str]:
+    values, where = np.concatenate(list(_chunks(path, member, "biufSU"))), f"{path}: {member[:-4]}"
+    if len(values) != count:
+        raise UsageError(f"{where} holds {len(values):,} labels, but there are {count:,} samples.")
+    if (values := values.reshape(count, -1)).shape[1] > 1:
+        one_hot = ((values == 1).sum(1) == 1) & ((values == 0).sum(1) == values.shape[1] - 1)
+        if not one_hot.all():
+            raise UsageError(f"{where}[{one_hot.argmin()}] is neither one label nor one-hot. A sample needs one class.")
+        values = values.argmax(1)
+    return [one.decode(errors="replace") if isinstance(one, bytes) else str(one) for one in values.ravel().tolist()]

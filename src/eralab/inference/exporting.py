@@ -1,0 +1,72 @@
+"""A trained model as one ONNX file, which is kept only if ONNX Runtime agrees with PyTorch."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from eralab.errors import RunError, UsageError, require
+from eralab.hardware import exact
+from eralab.inference.checkpoint import Trained
+from eralab.runs.files import replace_file
+
+TOLERANCE = 1e-4  # of probabilities, and of scores as a part of the largest
+
+
+class _Deployed(nn.Module):
+    def __init__(self, model: Trained) -> None:
+        super().__init__()
+        self.network, self.model = model.network, model
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.model(inputs)
+        return logits, logits.softmax(1)
+
+
+def export(model: Trained, output: Path) -> float:
+    """Return the largest difference that the check found."""
+    for module in ("onnxscript", "onnxruntime"):
+        require(module, "export")
+    import onnxruntime
+
+    if (peak := model.spec.peak) is None:
+        raise UsageError("This run's LightningDataModule prepares its own inputs, so an export could not include that.")
+    deployed, spec = _Deployed(model).eval(), model.spec
+    mean, std = spec.statistics(torch.device("cpu"))
+    examples = torch.randn(7, *spec.shape, generator=torch.Generator().manual_seed(0)) * std + mean
+    examples = examples.clamp(-peak, peak)
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the exporter warns of its own deprecated calls
+        try:
+            program = torch.onnx.export(
+                deployed,
+                (examples[:2],),
+                input_names=["inputs"],
+                output_names=["logits", "probabilities"],
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise RunError(f"PyTorch cannot export this model: {str(error.__cause__ or error)[:600]}") from None
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths in them
+    program.model.metadata_props["classes"] = json.dumps(spec.classes, ensure_ascii=False)
+    content = program.model_proto.SerializeToString()
+
+    session, worst = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]), 0.0
+    for batch in (examples[:1], examples):
+        with exact():
+            expected = deployed(batch)
+        for ours, theirs in zip(expected, session.run(None, {"inputs": batch.numpy()}), strict=True):
+            difference = (ours - torch.from_numpy(theirs)).abs().max() / ours.abs().max().clamp(min=1)
+            worst = max(worst, float(difference.nan_to_num(torch.inf)))
+    if worst > TOLERANCE:
+        raise RunError(f"The export differs from the model by {worst:.1e}, so it was not written.")
+    replace_file(output, content)
+    return worst

@@ -1,0 +1,59 @@
+"""A model's answers, or one layer's outputs, for a stream of inputs."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from eralab.errors import UsageError
+from eralab.hardware import exact
+from eralab.inference.checkpoint import Trained
+from eralab.inference.inputs import Paths, Sample, batches
+from eralab.models.transfer import find_layer, recording
+from eralab.runs.files import replacing
+
+
+class Prediction(NamedTuple):
+    """A blank or unreadable input has no label."""
+
+    input: str
+    label: str | None
+    confidence: float | None
+    probabilities: dict[str, float]
+    state: str  # "as given", "brought to form", "blank" or "unreadable"
+    problem: str | None  # why it is unreadable
+
+
+def predict(model: Trained, inputs: Paths, raw: bool = False) -> Iterator[Prediction]:
+    classes, device = model.spec.classes, model.move_to_device()
+    for samples, values in batches(model, inputs, raw):
+        with exact():
+            rows = iter([] if values is None else model(values.to(device)).softmax(1).tolist())
+        for name, own, state, problem in samples:
+            chances = {} if own is None else dict(zip(classes, next(rows), strict=True))
+            label = max(chances, key=chances.__getitem__, default=None)
+            yield Prediction(name, label, None if label is None else chances[label], chances, state, problem)
+
+
+def write_features(model: Trained, inputs: Paths, layer: str, output: Path, raw: bool = False) -> list[Sample]:
+    """Write the arrays `features` and `inputs`. Return the samples that were not used as given, without values."""
+    module, device = find_layer(model.network, layer), model.move_to_device()
+    names, notable, shape = [], [], None
+    with replacing(output) as file, tempfile.TemporaryFile(dir=output.parent) as scratch:
+        for samples, values in batches(model, inputs, raw):
+            names += [sample.name for sample in samples if sample.values is not None]
+            notable += [sample._replace(values=None) for sample in samples if sample.state != "as given"]
+            if values is not None:
+                with exact(), recording({layer: module}) as outputs:
+                    model(values.to(device))
+                if layer not in outputs:
+                    raise UsageError(f"The layer {layer} gives no tensor of its own.")
+                scratch.write(outputs[layer].cpu().contiguous().numpy().data)
+                shape = outputs[layer].shape[1:]
+        if shape is None:
+            raise UsageError(notable[0].problem or "Every input is blank.")
+        scratch.flush()
+        np.savez(file, features=np.memmap(scratch, np.float32, "r", shape=(len(names), *shape)), inputs=np.array(names))
+    return notable

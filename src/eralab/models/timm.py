@@ -1,0 +1,75 @@
+"""A model of the timm library. It resizes and normalises its own input, so checkpoints and exports do too."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from eralab.arguments import Count
+from eralab.errors import RunError, require, suggest
+from eralab.models.block import output_shape
+from eralab.models.geometry import Shape, show
+
+
+class Timm(nn.Module):
+    """`body` gives features, and `head` class scores. Inputs arrive as (raw - mean) / std, with raw up to `peak`."""
+
+    scale: Tensor
+    offset: Tensor
+
+    def __init__(
+        self,
+        name: str,
+        input_shape: Shape,
+        num_classes: int,
+        mean: Sequence[float],
+        std: Sequence[float],
+        peak: float,
+        pretrained: bool = False,
+        size: Count | None = None,
+    ) -> None:
+        super().__init__()
+        own = _settings(name)
+        if len(input_shape) != 3 or input_shape[0] not in (1, own.input_size[0]):
+            raise ValueError(f"{name} takes grey or colour images, but these samples are {show(input_shape)}.")
+        import timm
+
+        self.size = self.input_size(name, size)
+        try:
+            resized: dict[str, Any] = {"img_size": self.size} if size and own.fixed_input_size else {}
+            self.body = timm.create_model(name, pretrained=pretrained, num_classes=0, **resized)
+        except OSError as error:
+            raise RunError(f"Cannot download the weights of {name}: {error}") from None
+        self.head = nn.Linear(output_shape(self.body, (own.input_size[0], *self.size))[0], num_classes)
+
+        white = 1.0 if peak <= 1 else max(peak, 255.0)
+        ours, theirs = (torch.tensor(pair).view(2, -1, 1, 1) for pair in ([mean, std], [own.mean, own.std]))
+        self.register_buffer("scale", ours[1] / white / theirs[1], persistent=False)
+        self.register_buffer("offset", (ours[0] / white - theirs[0]) / theirs[1], persistent=False)
+
+    @staticmethod
+    def input_size(name: str, size: Count | None = None, **_: object) -> Shape:
+        """A model with this method has photos decoded at its size."""
+        return (size, size) if size else tuple(_settings(name).input_size[1:])
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[2:] != self.size:
+            x = functional.interpolate(x, self.size, mode="bilinear", antialias=max(x.shape[2:]) > max(self.size))
+        x = (x * self.scale + self.offset).contiguous(memory_format=torch.channels_last)
+        scores: Tensor = self.head(self.body(x))
+        return scores
+
+
+def _settings(name: str) -> Any:
+    require("timm", "timm")
+    import timm
+
+    # Only timm's own names: one like hf-hub:... would reach the network whenever the run is opened.
+    if not timm.is_model(name):
+        raise ValueError(f"timm has no model {name}. {suggest(name, timm.list_models())[:200]}")
+    try:
+        return timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    except RuntimeError as error:  # an unknown tag after the dot
+        raise ValueError(str(error)) from None

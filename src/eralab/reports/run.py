@@ -1,0 +1,138 @@
+"""The report of one run."""
+
+import shlex
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from eralab.comparing.intervals import wilson
+from eralab.config.schema import Config
+from eralab.console import class_lines
+from eralab.data.batches import Data
+from eralab.data.foreign import ForeignData
+from eralab.errors import RunError, UsageError
+from eralab.inference.checkpoint import Trained, read_checkpoint
+from eralab.inference.scoring import own_data
+from eralab.models.description import describe
+from eralab.reports import charts
+from eralab.reports.drawing import Figure
+from eralab.reports.graph import layer_graph
+from eralab.reports.looking import Looking
+from eralab.reports.page import Panel, write_page
+from eralab.runs.folder import RunFolder
+
+LOOKS = {
+    "Mistakes, on validation data": {
+        "confusion": ("Confusion matrix", "Counts of samples. The shade is the share of the true class."),
+        "classes": ("Precision and recall", "Of a class's predictions, and of its samples, the part that is right."),
+        "calibration": (
+            "Calibration",
+            "Under the line, the model is surer than it should be. Larger dots hold more samples.",
+        ),
+        "mistakes": ("Most confident mistakes", "The prediction and its confidence, over the true class."),
+        "shifts": ("Accuracy under shifts", "Convolution and pooling keep this curve flat for longer."),
+    },
+    "Inside the network, on validation data": {
+        "inputs": ("Inputs", "As the model is given them."),
+        "filters": ("First filters", "Each on its own scale. With one channel, red is positive and blue negative."),
+        "features": ("Hidden features", "What the last layer is given, on its two principal components."),
+        "saliency": ("Saliency", "The size of the top score's gradient at each pixel. Brighter pixels matter more."),
+        "patches": ("What excites the filters", "For a layer's first filters, the patches that each answers most."),
+        "activations": ("Activations", "Three samples: up to nine channels of each layer, or its units in a square."),
+    },
+}
+
+
+class RunReport:
+    """`data` spares loading it again, where the caller has it."""
+
+    def __init__(self, folder: RunFolder, trust: bool, data: Data | ForeignData | None = None) -> None:
+        self.folder, self.config, self.summary = folder, folder.config(), folder.summary()
+        self.notes: list[str] = []
+        self.panels = self._training()
+        if not folder.best.exists():
+            self.notes.append("No epoch has been validated, so there is no model to look into.")
+            return
+        model = Trained.load(folder.best, trust)
+        graph = partial(layer_graph, describe(model.network, model.spec.shape))
+        self.panels.insert(
+            0, Panel("graph", "Network and training", "Layers", "Type, output shape and parameters.", graph)
+        )
+        try:
+            looking = Looking(model.network, data or own_data(model))
+        except (UsageError, RunError) as error:
+            self.notes.append(f"The figures that need the data are left out. {error}")
+            return
+        model.move_to_device()
+        self.notes += looking.data.description["warnings"]
+        for section, looks in LOOKS.items():
+            self.panels += [Panel(name, section, *words, getattr(looking, name)) for name, words in looks.items()]
+
+    def _training(self) -> list[Panel]:
+        if not (rows := self.folder.metrics()):
+            return []
+        marks = self.summary.get("best_epoch"), self.summary.get("diverged_epochs", [])
+        history: dict[str, Any] = {}
+
+        def norms(what: str) -> Figure | None:
+            if not history and self.folder.last.exists():
+                history.update(read_checkpoint(self.folder.last)["callbacks"].get("Norms", {}))
+            return charts.norms(history[what], what) if any(history.get(what, [])) else None
+
+        panels: dict[str, tuple[str, str, Callable[[], Figure | None]]] = {
+            "loss": ("Loss", "Training loss is the mean over the epoch.", partial(charts.curves, rows, "loss", *marks)),
+            "accuracy": ("Accuracy", "The best epoch is the one tested.", partial(charts.curves, rows, "acc", *marks)),
+            "rates": ("Rate and momentum", "At the start of each epoch.", partial(charts.rates, rows)),
+            "weights": ("Weight norms", "By layer, at the end of each epoch.", partial(norms, "weights")),
+            "gradients": ("Gradient norms", "By layer, averaged over each epoch.", partial(norms, "gradients")),
+        }
+        return [Panel(name, "Network and training", *panel) for name, panel in panels.items()]
+
+    def write(self, save_as: str | None = None) -> Path:
+        config, summary = self.config, self.summary
+        names = config.groups
+        if summary.get("status") != "finished":
+            state = ": ".join(filter(None, [summary.get("status", "not started"), summary.get("error")]))
+            self.notes.insert(0, f"This run has no result. Its status is {state}")
+        details = {
+            "Training": f"{names.get('optimizer')}, {names.get('schedule')}, batch {config.data.batch_size}",
+            "Epochs": f"{summary.get('epochs', 0)} in {summary.get('train_seconds', 0):.1f} s",
+            "Parameters": f"{summary.get('parameters', 0):,}",
+            "Hardware": f"{summary.get('hardware')}, {summary.get('precision')}",
+            "Commit": (summary.get("git_commit") or "none")[:12]
+            + ", with the changes in code.diff" * (self.folder.path / "code.diff").exists(),
+            "Versions": ", ".join(f"{name} {one}" for name, one in list(summary.get("versions", {}).items())[:4]),
+        }
+        data = Path(config.data.arguments["path"]).name if config.data.arguments.get("path") else names.get("data")
+        facts = {"title": f"{names.get('model')} on {data}", "command": _command(config, summary), "notes": self.notes}
+        return write_page(self.folder.path, self.panels, facts | _result(summary) | {"details": details}, save_as)
+
+
+def _result(summary: dict[str, Any]) -> dict[str, str]:
+    if summary.get("val/acc") is None:
+        return {}
+    val, best = f"{summary['val/acc']:.2%}", summary["best_epoch"]
+    if summary.get("test/acc") is None:
+        return {"result": val, "result_words": f"validation accuracy in epoch {best}. The test set was not scored."}
+    low, high = wilson(summary["test/acc"], summary["test/n"])
+    words = (
+        f"test accuracy; 95% Wilson interval {low:.2%} to {high:.2%} for {summary['test/n']:,} samples and this seed. "
+        f"Epoch {best} was chosen, at {val} on validation."
+    )
+    balance = class_lines(summary.get("test/balanced_acc"), summary.get("test/class_acc"))
+    return {"result": f"{summary['test/acc']:.2%}", "result_words": " ".join([words, *balance])}
+
+
+def _command(config: Config, summary: dict[str, Any]) -> str:
+    """As typed, with what was drawn or changed since."""
+    fixed = {"seed": config.seed, "trainer.precision": config.trainer.precision}
+    if config.trainer.max_epochs:
+        fixed["trainer.max_epochs"] = config.trainer.max_epochs
+    dropped = ("hydra", *(f"{key}=" for key in fixed))
+    typed = [
+        text
+        for text in summary.get("overrides", [])
+        if not text.lstrip("+").startswith(dropped) or "searchpath" in text
+    ]
+    return shlex.join(["eralab", "train", *typed, *(f"{key}={value}" for key, value in fixed.items())])

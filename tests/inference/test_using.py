@@ -1,0 +1,157 @@
+"""predict, features, eval and export."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import eralab
+from eralab import RunError, UsageError
+from eralab.cli import main
+from eralab.data import mnist
+from eralab.data.handwriting import has_form, measure_form
+
+from files import as_folders, csv_lines, photographed, samples, save_image, write
+from helpers import TOY
+
+DIGITS, TRUTH = (part.numpy() for part in mnist().test.gather(slice(None)))
+
+
+@pytest.fixture(scope="module")
+def digits(tmp_path_factory):
+    options = ["model=tiny_cnn", "optimizer=adam", "optimizer.lr=0.01", "data.fraction=0.15", "data.batch_size=50"]
+    short = ["schedule=one_cycle", "trainer.max_epochs=1", "trainer.limit_val_batches=2", "test=false", "report=false"]
+    return eralab.train([*options, *short, f"hydra.run.dir={tmp_path_factory.mktemp('digits')}"])
+
+
+def table(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_photos_of_digits_score_within_two_points_of_the_originals(digits, capsys):
+    chance, count = np.random.default_rng(0), 150
+    Path("photos").mkdir()
+    for number in range(count):
+        Path(f"photos/{number}.jpg").write_bytes(photographed(DIGITS[number, 0], chance))
+    original = (digits.model()(torch.from_numpy(DIGITS[:count])).argmax(1).numpy() == TRUTH[:count]).mean()
+
+    def accuracy(*options):
+        assert main(["predict", str(digits.path), "photos", *options]) == 0
+        shown = capsys.readouterr()
+        assert ("Brought 150 images" in shown.err) != bool(options)
+        return np.mean([int(row["label"]) for row in table(shown.out)] == TRUTH[:count])
+
+    assert accuracy() >= original - 0.02 > 0.9
+    assert accuracy("--raw") < 0.5
+
+
+def test_every_test_digit_counts_as_in_form_and_other_data_has_none(digits):
+    assert all(has_form(digit[0], digits.model().spec.form) for digit in DIGITS)
+    assert measure_form(DIGITS[:300], None)["box"] == 20
+    assert measure_form(samples(300, (1, 28, 28))[0], None) is None
+
+
+def test_any_polarity_size_or_place_is_read_and_a_blank_is_reported(digits):
+    seven = Image.fromarray(DIGITS[0, 0])
+    save_image("in/1 plain.png", seven)
+    save_image("in/2 inverted.png", seven.point(lambda value: 255 - value))
+    save_image("in/3 chalk.png", seven.resize((200, 200)).crop((-150, -20, 220, 260)))
+    save_image("in/4 tight.png", seven.crop(seven.getbbox()).resize((90, 110)).point(lambda value: 255 - value))
+    save_image("in/5 canvas.png", Image.merge("LA", [Image.new("L", (280, 280)), seven.resize((280, 280))]))
+    save_image("in/6 black.png", Image.new("L", (28, 28)))
+    Path("in/7 paper.jpg").write_bytes(photographed(0 * DIGITS[0, 0], np.random.default_rng(0)))
+    assert [(one.label, one.state) for one in digits.predict(["in"])] == [
+        ("7", "as given"),
+        *[("7", "brought to form")] * 4,
+        *[(None, "blank")] * 2,
+    ]
+
+
+def test_images_tables_and_arrays_get_exactly_the_preparation_of_training(digits):
+    as_folders("images", DIGITS[:300], ["all"] * 300)
+    np.savez("arrays.npz", DIGITS[:300, 0])
+    lines = csv_lines(DIGITS[:300], TRUTH[:300])
+    write("labelled.csv", lines)
+    write("unlabelled.csv", [line.partition(",")[2] for line in lines[1:]])
+    with torch.no_grad():
+        expected = digits.model()(torch.from_numpy(DIGITS[:300])).softmax(1).numpy()
+    for source in ("images", "arrays.npz", "labelled.csv", "unlabelled.csv"):
+        assert main(["predict", str(digits.path), source, "-o", "out.csv"]) == 0
+        rows = table(Path("out.csv").read_text())
+        assert list(rows[0]) == ["input", "label", "confidence", *"0123456789"]
+        assert np.allclose([[float(row[name]) for name in "0123456789"] for row in rows], expected, atol=1e-5)
+        assert [int(row["label"]) for row in rows] == expected.argmax(1).tolist()
+
+
+def test_bad_input_is_named_and_costs_no_other_result_or_file(digits, capsys):
+    run, good = str(digits.path), str(save_image("=cmd.png", DIGITS[0]))
+    write("broken.png", ["no image"])
+    assert main(["predict", run, "broken.png", good, "-o", "out.csv"]) == 2
+    assert "broken.png is empty, damaged" in capsys.readouterr().err
+    before = Path("out.csv").read_text()
+    assert [(row["input"], row["label"]) for row in table(before)] == [("broken.png", ""), ("'=cmd.png", "7")]
+
+    np.savez("unit.npz", DIGITS[:5] / 255)
+    for source, cause in {"unit.npz": "one scale", "absent.png": "no absent.png", "out.csv": "would be lost"}.items():
+        assert main(["predict", run, source, "-o", "out.csv"]) == 2
+        assert cause in capsys.readouterr().err
+    assert Path("out.csv").read_text() == before
+
+
+def test_features_are_the_layers_outputs(digits, capsys):
+    np.savez("arrays.npz", DIGITS[:300])
+    assert main(["features", str(digits.path), "arrays.npz", "--layer", "out", "-o", "out.npz"]) == 0
+    assert np.allclose(
+        np.load("out.npz")["features"], digits.model()(torch.from_numpy(DIGITS[:300])).detach(), atol=1e-4
+    )
+    digits.features(["arrays.npz"], "conv1", "out.npz")
+    assert (np.load("out.npz")["features"].shape, len(np.load("out.npz")["inputs"])) == ((300, 9, 14, 14), 300)
+    assert main(["features", str(digits.path), "arrays.npz", "--layer", "conv", "-o", "out.npz"]) == 2
+    assert "Did you mean conv" in capsys.readouterr().err
+
+
+def test_other_data_is_scored_by_the_models_own_class_names(digits):
+    chosen = np.flatnonzero(TRUTH[:200] >= 7)
+    right = digits.model()(torch.from_numpy(DIGITS[chosen])).argmax(1).numpy() == TRUTH[chosen]
+    scores = digits.evaluate(data=as_folders("high", DIGITS[chosen], TRUTH[chosen]))
+    assert (scores["acc"], scores["n"]) == (right.mean(), len(chosen))
+    with pytest.raises(UsageError, match="has the labels seven, but the classes are 0, 1"):
+        digits.evaluate(data=as_folders("words", DIGITS[:1], ["seven"]))
+
+
+def test_an_ensemble_averages_probabilities_over_the_same_samples(train, capsys):
+    runs = [train(f"seed={seed}", f"data.normalize={how}") for seed, how in enumerate(["standard", "unit"])]
+    inputs, labels = map(torch.from_numpy, samples(101, seed=3, noise=0.8))
+    mean = sum(run.model()(inputs).softmax(1) for run in runs).detach() / 2
+    capsys.readouterr()
+    assert main(["eval", *(str(run.path) for run in runs), "--json", "--trust"]) == 0
+    assert json.loads(capsys.readouterr().out) == pytest.approx(
+        {
+            "acc": (mean.argmax(1) == labels).double().mean().item(),
+            "loss": -mean[range(101), labels].log().mean().item(),
+            "n": 101,
+        }
+    )
+    with pytest.raises(UsageError, match="different val samples"):
+        eralab.evaluate([train("data.folds=2", f"data.fold={fold}") for fold in range(2)], "val")
+
+
+def test_an_export_that_disagrees_with_the_model_is_not_written():
+    run = eralab.train([*TOY, "model._target_=toys.TwoFaced", "~model.layers"])
+    with pytest.raises(RunError, match="differs from the model"):
+        run.export("model.onnx")
+    assert not Path("model.onnx").exists()
+
+
+def test_using_a_model_never_imports_lightning(digits):
+    save_image("seven.png", DIGITS[0])
+    label = "next(eralab.Run(sys.argv[1]).predict(['seven.png'])).label"
+    script = f"import sys, eralab; print({label}, 'lightning' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script, digits.path], text=True) == "7 False\n"

@@ -1,0 +1,68 @@
+"""Starting from other weights, and holding layers still."""
+
+import shutil
+
+import pytest
+import timm
+import torch
+from torchvision.transforms.v2 import functional
+
+import eralab
+from eralab import UsageError
+
+from files import as_folders, samples
+from helpers import TOY, assert_same_run, callback, finish, weights
+from toys import Watch
+
+FROZEN = ["freeze.layers=[fc1]", "freeze.until_era=1", "schedule.epochs=[2,2]", "+model.layers.fc1.batch_norm=true"]
+
+
+def moved(before, after):
+    return {name.split(".")[2] for name in before if not torch.equal(before[name], after[name])}
+
+
+def test_init_from_keeps_the_head_only_for_the_same_classes(train):
+    source = train()
+    for classes, new in ((3, set()), (4, {"out"})):
+        train(f"init_from={source.path}", f"+data.classes={classes}", "seed=1", callback("Watch"))
+        assert moved(weights(source, "best"), Watch.latest.starts[0][0]) == new
+    with pytest.raises(UsageError, match=r"fc1.* is 225x64 there, but 800x64 here\.\nThat run had model=tiny_mlp"):
+        train(f"init_from={source.path}", "model=mlp")
+
+
+def test_a_run_no_longer_needs_its_source_once_it_has_a_best_epoch(train):
+    source = train()
+    run = train(f"init_from={source.path}")
+    shutil.rmtree(source.path)
+    assert run.resume(["trainer.max_epochs=3"]).evaluate()["acc"] > 0.5
+
+
+def test_frozen_layers_and_their_statistics_hold_still_until_their_era(train):
+    whole = train(*FROZEN, "optimizer=adamw", "module.max_norm=0.1", callback("Watch"))
+    changes = [moved(start[0], end[0]) for start, end in zip(Watch.latest.starts, Watch.latest.ends, strict=True)]
+    assert changes == [{"fc2", "out"}] * 2 + [{"fc1", "fc2", "out"}] * 2
+    short = train(*FROZEN, "optimizer=adamw", "module.max_norm=0.1", "trainer.max_epochs=1")
+    assert_same_run(whole, short.resume(["trainer.max_epochs=4"]))
+    with pytest.raises(UsageError, match="last era is 0"):
+        train(*FROZEN, "schedule.epochs=2")
+
+
+def test_two_ranks_thaw_as_one_process_does(train, start):
+    options = FROZEN[:3]
+    done = finish(start("train", *TOY, *options, "trainer.devices=2", "hydra.run.dir=two"))
+    assert done.code == 0, done.err
+    torch.testing.assert_close(weights("two"), weights(train(*options)), atol=1e-5, rtol=0)
+
+
+def test_a_timm_model_gets_its_own_size_and_normalisation():
+    inputs, labels = samples(24, (3, 200, 180))
+    as_folders("set", inputs, labels)
+    options = ["data=local", "data.path=set", "model=timm", "model.name=test_resnet", "freeze.layers=[body]"]
+    model = eralab.train([*TOY[1:], *options, "schedule.epochs=1"]).model()
+    own = timm.data.resolve_model_data_config(model.network.body)
+    assert model.spec.shape == own["input_size"] == (3, 160, 160)
+    raw = torch.from_numpy(inputs[:2, :, :160, :160])
+    expected = model.network.head(model.network.body(functional.normalize(raw / 255, own["mean"], own["std"])))
+    torch.testing.assert_close(model(raw), expected)
+    with pytest.raises(UsageError, match="timm has no model hf-hub:someone/else"):
+        eralab.describe(["model=timm", "model.name=hf-hub:someone/else"])
