@@ -21,6 +21,9 @@ init_from: null # a run or checkpoint to take the first weights from
 freeze:
   layers: [] # ids of layers that do not train
   until_era: null # the era in which they thaw; null is never
+tta: # test-time augmentation, for the test, eval, predict and export, but not for validation during training
+  shift: 0 # also show each image moved by this many pixels in four directions
+  flip: false # also show mirrors
 
 # These hold for every data set. A file in data/ adds its source and may change them.
 data:

@@ -1,6 +1,7 @@
 """From the configuration to the Course, the LightningModule and Lightning's Trainer."""
 
 import logging
+import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -85,6 +86,9 @@ def build_trainer(config: Config, epochs: int, ranks: Ranks, folder: Path, callb
         # DDP's own broadcast of buffers would come on every step. Once for each validation is enough.
         unused = options.find_unused_parameters or bool(config.freeze.layers)
         strategy = SharedBatches(broadcast_buffers=False, find_unused_parameters=unused)
+    if not torch.cuda.device_count():
+        # Lightning sets this, and every optimizer step then spends half a millisecond looking for NVIDIA's library.
+        os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     return Trainer(
         accelerator=ranks.device.type,
         devices=ranks.per_node,

@@ -106,6 +106,8 @@ def _announce(folder: RunFolder, journal: Journal) -> None:
     journal.result(
         f"{name} accuracy {summary[f'{split}/acc']:.2%}, loss {summary[f'{split}/loss']:.4f} "
         f"(epoch {summary['best_epoch']}; {summary['train_seconds']:.1f} s)"
+        + ", with test-time augmentation"
+        * (split == "test" and folder.config().tta.used)
     )
     if split == "test":
         for line in class_lines(summary.get("test/balanced_acc"), summary.get("test/class_acc")):
@@ -129,6 +131,8 @@ class Training:
         assert config.seed is not None
         self.course = build_course(config)
         check_limits(config, data)
+        if config.tta.used and len(data.spec.shape) != 3:
+            raise UsageError("Test-time augmentation needs images.")
         ramp = config.optimizer.momentum if isinstance(config.optimizer.momentum, Ramp) else None
         self.eras = Eras(self.course, self.folder.best, ramp)
         display = Display(journal, self.eras)
@@ -244,7 +248,7 @@ class Training:
     def _test(self) -> Scores:
         """Score the best epoch as `eralab eval` will: from its checkpoint."""
         has_best = self.course.at.best_epoch is not None and self.folder.best.exists()
-        network = Trained.load(self.folder.best, trust=True).network if has_best else self.module.scored
+        network = Trained.load(self.folder.best, trust=True).scorer if has_best else self.module.scored
         return score(network, DataModule(self.data).test_dataloader(), self.data.spec.classes, self.ranks.device)
 
     def _interrupted(self, number: int) -> None:

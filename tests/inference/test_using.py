@@ -53,7 +53,8 @@ def test_photos_of_digits_score_within_two_points_of_the_originals(digits, capsy
 
 
 def test_every_test_digit_counts_as_in_form_and_other_data_has_none(digits):
-    assert all(has_form(digit[0], digits.model().spec.form) for digit in DIGITS)
+    form = digits.model().spec.form
+    assert all(has_form(digit[0], form) for digit in DIGITS)
     assert measure_form(DIGITS[:300], None)["box"] == 20
     assert measure_form(samples(300, (1, 28, 28))[0], None) is None
 

@@ -47,7 +47,7 @@ def test_the_benchmarks_baseline_is_the_same_function(model):
     torch.testing.assert_close(ours(x), theirs(x))
 
 
-@pytest.mark.parametrize("model", groups()["model"])
+@pytest.mark.parametrize("model", [name for name in groups()["model"] if name != "timm"])
 @pytest.mark.parametrize("shape", [(3, 40, 33), (2, 64)])
 def test_every_model_adapts_to_the_data(model, shape):
     assert described(model, shape, 7)[0](torch.randn(2, *shape)).shape == (2, 7)

@@ -35,7 +35,7 @@ def test_a_single_run_writes_a_whole_page_whose_command_repeats_it(train):
     drawn = figures(page)
     assert len(drawn) == 17
     assert f"<strong>{run.summary['test/acc']:.2%}</strong>" in page
-    assert {"best epoch", "new era, from the best weights"} <= set(drawn["loss"])
+    assert {"best epoch", "new era, rolled back"} <= set(drawn["loss"])
     assert not re.search(r"https?://|<script", page)
     command = shlex.split(html.unescape(re.search(r"<pre>(.*)</pre>", page)[1]))
     assert_same_run(run, eralab.train([*command[2:], "report=false"]))
@@ -78,7 +78,7 @@ def test_a_failing_report_never_fails_the_run(train, capsys):
 
 def test_divergence_is_marked_and_the_norms_are_the_layers(train):
     run = train("schedule.epochs=3", callback("Watch"), callback("Spoil", epochs=[1], factor="spoilt"))
-    assert "diverged, and rolled back" in run.figure("loss")._repr_svg_()
+    assert "diverged, rolled back" in run.figure("loss")._repr_svg_()
     norms = checkpoint(run)["callbacks"]["Norms"]
     assert norms["weights"][2]["fc2"] == pytest.approx(
         Watch.latest.ends[2][0]["network.layers.fc2.operation.weight"].norm()

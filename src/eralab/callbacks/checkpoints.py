@@ -26,7 +26,7 @@ class AtomicIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
         # A subclass's save_hyperparameters() would store objects that cannot be loaded safely. The config has them.
         checkpoint.pop("hyper_parameters", None)
-        content = io.BytesIO()
+        content = io.BytesIO()  # torch would turn a full disk's error into one of its own
         torch.save(checkpoint, content)
         replace_file(Path(path), content.getbuffer())
 

@@ -81,6 +81,15 @@ class Freeze(Section):
     until_era: Count | None = None
 
 
+class Tta(Section):
+    shift: Whole = 0
+    flip: bool = False
+
+    @property
+    def used(self) -> bool:
+        return bool(self.shift or self.flip)
+
+
 class Callbacks(Section):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Target | None]
@@ -123,6 +132,7 @@ class Config(Section):
     # A key that is added to the format needs a default, so that stored runs open without it.
     init_from: str | None = None
     freeze: Freeze = Freeze()
+    tta: Tta = Tta()
     report: bool | Literal["auto"] = "auto"
     groups: dict[str, str]  # which file each group came from: names for people, with no effect on the result
 

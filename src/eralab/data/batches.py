@@ -32,6 +32,10 @@ class Spec:
         mean, std = torch.tensor([self.mean, self.std], device=device).view(2, -1, *[1] * (len(self.shape) - 1))
         return mean, std
 
+    def normalized(self, inputs: Tensor) -> Tensor:
+        mean, std = self.statistics(inputs.device)
+        return (inputs.float() - mean) / std
+
 
 @dataclass(frozen=True)
 class Batches:

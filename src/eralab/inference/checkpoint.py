@@ -15,6 +15,7 @@ from eralab.config.targets import require_known_targets
 from eralab.data.batches import Spec
 from eralab.errors import UsageError
 from eralab.hardware import choose_device
+from eralab.models.views import Views
 from eralab.runs.folder import check_format
 
 
@@ -65,6 +66,12 @@ class Trained:
             raise UsageError(f"The weights in {path} do not fit the model as its code now stands. {error}") from None
         return cls(network.eval(), spec, config, trust)
 
+    @property
+    def scorer(self) -> nn.Module:
+        """The network under the run's test-time augmentation, if it has any."""
+        tta = self.config.tta
+        return Views(self.network, tta.shift, tta.flip).eval() if tta.used else self.network
+
     def move_to_device(self) -> torch.device:
         device = choose_device("cpu" if self.config.trainer.accelerator == "cpu" else "auto")
         self.network.to(device)
@@ -72,6 +79,5 @@ class Trained:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """Class scores for a batch in the data's raw range."""
-        mean, std = self.spec.statistics(inputs.device)
-        scores: Tensor = self.network((inputs.float() - mean) / std)
+        scores: Tensor = self.scorer(self.spec.normalized(inputs))
         return scores

@@ -19,10 +19,10 @@ TOLERANCE = 1e-4  # of probabilities, and of scores as a part of the largest
 class _Deployed(nn.Module):
     def __init__(self, model: Trained) -> None:
         super().__init__()
-        self.network, self.model = model.network, model
+        self.scorer, self.spec = model.scorer, model.spec
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        logits = self.model(inputs)
+        logits = self.scorer(self.spec.normalized(inputs))
         return logits, logits.softmax(1)
 
 

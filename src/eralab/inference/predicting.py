@@ -47,7 +47,7 @@ def write_features(model: Trained, inputs: Paths, layer: str, output: Path, raw:
             notable += [sample._replace(values=None) for sample in samples if sample.state != "as given"]
             if values is not None:
                 with exact(), recording({layer: module}) as outputs:
-                    model(values.to(device))
+                    model.network(model.spec.normalized(values.to(device)))
                 if layer not in outputs:
                     raise UsageError(f"The layer {layer} gives no tensor of its own.")
                 scratch.write(outputs[layer].cpu().contiguous().numpy().data)

@@ -1,6 +1,5 @@
 """Scoring a network on a split, in float32. Training's test and `eralab eval` are both this function."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from eralab.errors import UsageError
 from eralab.hardware import exact
 from eralab.inference.checkpoint import Trained
 from eralab.inference.inputs import reader_options
+from eralab.models.views import mean_of
 
 UNBALANCED = 1.5  # the largest class over the smallest; in MNIST's test set it is 1.27
 
@@ -67,12 +67,12 @@ def evaluate(models: Sequence[Trained], split: str, path: Path | None = None) ->
         batches = own_data(model).batches(split, device) if path is None else _other_data(model, split, path)
         if path is None:
             seen.add(batches.split.fingerprint() if isinstance(batches, Batches) else repr(model.spec.fingerprint))
-        scores.append(score(model.network, batches, model.spec.classes, device))
+        scores.append(score(model.scorer, batches, model.spec.classes, device))
         if len(seen) > 1 or not torch.equal(scores[-1].labels, scores[0].labels):
             raise UsageError(f"These runs have different {split} samples. Give them all the same, with --data PATH.")
     if len(scores) == 1:
         return scores[0]
-    logits = torch.stack([one.logits.double().log_softmax(1) for one in scores]).logsumexp(0) - math.log(len(scores))
+    logits = mean_of([one.logits.double() for one in scores])
     return replace(scores[0], logits=logits)
 
 

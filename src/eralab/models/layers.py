@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from eralab.arguments import Count, Fraction
+from eralab.models import products
 from eralab.models.geometry import Border, Shape, Sizes, Window, per_axis, show
 
 PoolMode = Literal["max", "average"]
@@ -24,7 +25,13 @@ class Dense(nn.Linear):
         super().__init__(math.prod(shape), units, bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.flatten(1))
+        if input.ndim == 4 and not input.is_contiguous():
+            # These views change nothing, but they send the gradient back with channels last, as the input is.
+            input = input.movedim(1, -1).flatten(1).unflatten(1, (-1, input.shape[1])).mT
+        if not products.suits(input := input.flatten(1), self.weight):
+            return super().forward(input)
+        output: Tensor = products.Product.apply(input, self.weight)
+        return output if self.bias is None else output + self.bias
 
 
 class Pool(nn.Module):
@@ -47,6 +54,10 @@ class Pool(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if any(self.window.after):
             x = functional.pad(x, self.window.padding, value=-math.inf if self.mode == "max" else 0.0)
+        if self.mode == "average" and x.is_cpu and x.ndim == 4 and x.dtype == torch.bfloat16 and x.shape[1] < 16:
+            # Too few channels to fill a vector register, so a convolution of ones is three times faster.
+            ones = torch.eye(x.shape[1], dtype=x.dtype)[:, :, None, None].expand(-1, -1, *self.window.kernel)
+            return torch.conv2d(x, ones, None, self.window.stride) / math.prod(self.window.kernel)
         pool = getattr(functional, f"{'max' if self.mode == 'max' else 'avg'}_pool{x.ndim - 2}d")
         if x.ndim == 5 and x.dtype == torch.bfloat16:
             x = x.float()  # a CPU has no 3-D average pooling in bf16

@@ -1,5 +1,6 @@
 """Update rules and learning-rate schedules, in plain PyTorch."""
 
+from eralab.optim.muon import Muon
 from eralab.optim.rules import SGD, Adadelta, Adagrad, RMSProp
 from eralab.optim.schedules import Constant, Cosine, Eras, OneCycle, Plateau, Schedule, Step
 
@@ -10,6 +11,7 @@ __all__ = [
     "Constant",
     "Cosine",
     "Eras",
+    "Muon",
     "OneCycle",
     "Plateau",
     "RMSProp",

@@ -32,9 +32,9 @@ def curves(rows: Sequence[Row], measure: str, best: int | None, diverged: Sequen
     if best is not None and best < len(rows):
         (shown["best epoch"],) = axes.plot(best, scale * rows[best][f"val/{measure}"], "k*", markersize=10)
     for epoch in _era_starts(rows):
-        shown["new era, from the best weights"] = axes.axvline(epoch - 0.5, color="gray", linestyle=":")
+        shown["new era, rolled back"] = axes.axvline(epoch - 0.5, color="gray", linestyle=":")
     for epoch in diverged:
-        shown["diverged, and rolled back"] = axes.axvline(epoch, color=COLOURS[3], linestyle="-.")
+        shown["diverged, rolled back"] = axes.axvline(epoch, color=COLOURS[3], linestyle="-.")
     legend(axes, list(shown.values()), list(shown))
     return figure
 

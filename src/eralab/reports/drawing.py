@@ -130,15 +130,19 @@ def gallery(
 
 
 def _tile(picture: Array, colours: str, inches: float) -> Array:
-    """Square pixels in a white frame."""
+    """Square pixels in a white frame. NaN is white too."""
     side, (height, width) = round(200 * inches), picture.shape[1:]
-    zoom = 0.92 * side / max(height, width)
+    zoom = (side - 14) / max(height, width)
     rows, columns = (
         ((np.arange(max(round(size * zoom), 1)) + 0.5) / zoom).astype(int).clip(max=size - 1)
         for size in (height, width)
     )
-    picture = np.nan_to_num(picture).clip(0, 1)
-    shown = picture.transpose(1, 2, 0) if len(picture) == 3 else matplotlib.colormaps[colours](picture[0])[..., :3]
+    picture = picture.clip(0, 1)
+    shown = (
+        picture.transpose(1, 2, 0)
+        if len(picture) == 3
+        else matplotlib.colormaps[colours].with_extremes(bad="white")(picture[0])[..., :3]
+    )
     tile = np.full((side, side, 3), 255, np.uint8)
     top, left = (side - len(rows)) // 2, (side - len(columns)) // 2
     tile[top : top + len(rows), left : left + len(columns)] = 255 * shown[rows][:, columns]

@@ -104,7 +104,10 @@ class Looking:
             named = {f"filter {number}": kernel[0].tolist() for number, kernel in enumerate(kernels[:7])}
             return charts.lines(range(kernels.shape[-1]), named, "position", "weight")
         kernels = kernels[:60, : 3 if kernels.shape[1] == 3 else 1]
-        rows = in_rows(list((0.5 + kernels / kernels.abs().amax((1, 2, 3), True).clamp(min=1e-12) / 2).numpy()), 10)
+        rows = in_rows(
+            list((0.5 + kernels / kernels.abs().amax((1, 2, 3), True).clamp(min=1e-12) / 2).numpy()),
+            7 if len(kernels) < 36 else 10,
+        )
         return gallery(rows, colours=["RdBu_r"] * len(rows))
 
     def activations(self) -> Figure | None:
@@ -115,9 +118,9 @@ class Looking:
         shown = {"input": self.pictures(inputs)}
         for name, output in list(probes.activations(self.network, inputs).items())[:24]:
             if output.ndim == 4:
-                shown[name] = stretched(_side_by_side(output[:, :9].numpy()), (1, 2, 3))
+                shown[name] = _side_by_side(output[:, :9].numpy())
             else:
-                shown[name] = stretched(_side_by_side(output.flatten(1)[:, :4096, None, None].numpy()), (1, 2, 3))
+                shown[name] = _side_by_side(output.flatten(1)[:, :4096, None, None].numpy())
         colours = ["gray"] + ["viridis"] * (len(shown) - 1)
         return gallery([list(row) for row in shown.values()], list(shown), colours=colours)
 
@@ -170,6 +173,6 @@ def _side_by_side(maps: Array) -> Array:
     """(samples, maps, height, width) as one square picture for each sample."""
     samples, count, height, width = maps.shape
     across = math.ceil(math.sqrt(count))
-    whole = torch.full((samples, across * math.ceil(count / across), height, width), float(maps.min())).numpy()
-    whole[:, :count] = maps
+    whole = torch.full((samples, across * math.ceil(count / across), height, width), math.nan).numpy()
+    whole[:, :count] = stretched(maps, (1, 2, 3))
     return whole.reshape(samples, -1, across, height, width).swapaxes(2, 3).reshape(samples, 1, -1, across * width)

@@ -12,6 +12,7 @@ from eralab.data.splits import joined
 from eralab.models.block import device_of, weights
 from eralab.models.convolution import Conv
 from eralab.models.transfer import layers_of, recording
+from eralab.models.views import shifted
 
 MISTAKES = 18
 
@@ -138,10 +139,8 @@ def exciting_patches(
 def shifted_accuracy(
     network: nn.Module, inputs: Tensor, labels: Tensor, shifts: Iterable[int], axis: int
 ) -> list[float]:
-    """The edge's values fill what a shift uncovers."""
-    device, size, scores = device_of(network), inputs.shape[axis], []
+    device, scores = device_of(network), []
     for shift in shifts:
-        source = (torch.arange(size) - shift).clamp(0, size - 1)
-        guesses = [network(batch.index_select(axis, source).to(device)).argmax(1) for batch in inputs.split(250)]
+        guesses = [network(shifted(batch, shift, axis).to(device)).argmax(1) for batch in inputs.split(250)]
         scores.append(float((torch.cat(guesses).cpu() == labels).double().mean()))
     return scores

@@ -106,10 +106,12 @@ class RunReport:
         }
         data = Path(config.data.arguments["path"]).name if config.data.arguments.get("path") else names.get("data")
         facts = {"title": f"{names.get('model')} on {data}", "command": _command(config, summary), "notes": self.notes}
-        return write_page(self.folder.path, self.panels, facts | _result(summary) | {"details": details}, save_as)
+        return write_page(
+            self.folder.path, self.panels, facts | _result(summary, config.tta.used) | {"details": details}, save_as
+        )
 
 
-def _result(summary: dict[str, Any]) -> dict[str, str]:
+def _result(summary: dict[str, Any], tta: bool) -> dict[str, str]:
     if summary.get("val/acc") is None:
         return {}
     val, best = f"{summary['val/acc']:.2%}", summary["best_epoch"]
@@ -121,6 +123,7 @@ def _result(summary: dict[str, Any]) -> dict[str, str]:
         f"Epoch {best} was chosen, at {val} on validation."
     )
     balance = class_lines(summary.get("test/balanced_acc"), summary.get("test/class_acc"))
+    balance += ["The test used test-time augmentation."] * tta
     return {"result": f"{summary['test/acc']:.2%}", "result_words": " ".join([words, *balance])}
 
 

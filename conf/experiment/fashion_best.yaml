@@ -1,0 +1,29 @@
+# @package _global_
+# The most accurate Fashion-MNIST recipe that trains in a quarter of an hour on two cores. It uses test-time augmentation.
+defaults:
+  - override /data: fashion_mnist
+  - override /model: deep_cnn
+  - override /optimizer: muon
+  - override /schedule: cosine
+
+data:
+  batch_size: 250
+  augment: {shift: 1, flip: 0.5, erase: 0.5}
+model:
+  layers:
+    a1: {filters: 64}
+    a2: {filters: 96}
+    c: {filters: 192}
+module:
+  label_smoothing: 0.1
+optimizer:
+  lr: 0.005
+  weight_decay: 0.2
+  iterations: 3
+schedule:
+  epochs: 40
+trainer:
+  check_val_every_n_epoch: 10
+tta:
+  shift: 1
+  flip: true

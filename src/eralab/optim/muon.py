@@ -1,0 +1,57 @@
+"""Muon (Jordan et al., 2024) for a whole network, convolutions included."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from eralab.arguments import Count, Fraction, NonNegative, Positive
+
+
+class Muon(torch.optim.AdamW):
+    """Hidden weights take torch.optim.Muon's step, with each filter as a row. The head and the rest take AdamW's.
+
+    Muon's step is scaled to the size of AdamW's (Liu et al., 2025), so one rate serves both. Its momentum is betas[0].
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: Positive,
+        betas: tuple[Fraction, Fraction] = (0.9, 0.99),
+        weight_decay: NonNegative = 0.0,
+        iterations: Count = 5,
+    ) -> None:
+        params = list(params)
+        super().__init__(params, lr, betas, weight_decay=weight_decay, fused=True)
+        self.hidden = [weight for weight in params if weight.ndim > 1 and weight[0].numel() > 1][:-1]
+        self.iterations = iterations
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss, group = closure() if closure else None, self.param_groups[0]
+        with torch.no_grad():
+            for weight in self.hidden:
+                if (gradient := weight.grad) is not None:
+                    mu, state = group["betas"][0], self.state[weight]
+                    if not state:  # AdamW expects a `step` in every state that it loads
+                        state.update(step=torch.zeros(()), exp_avg=torch.zeros_like(weight))
+                    ahead = gradient.lerp(state["exp_avg"].lerp_(gradient, 1 - mu), mu).flatten(1)
+                    weight.mul_(1 - group["lr"] * group["weight_decay"])
+                    rate = group["lr"] * 0.2 * math.sqrt(max(ahead.shape))
+                    weight.sub_(orthogonalized(ahead, self.iterations).reshape_as(weight), alpha=rate)
+                    weight.grad = None  # so that AdamW passes over it
+        super().step()
+        return loss
+
+
+def orthogonalized(matrix: Tensor, iterations: int) -> Tensor:
+    """With its singular values brought near 1, by Newton-Schulz iteration in bf16."""
+    tall = len(matrix) > matrix.shape[1]
+    x = (matrix.T if tall else matrix).bfloat16()
+    x = x / x.norm().clamp(min=1e-7)
+    for _ in range(iterations):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.T if tall else x

@@ -1,0 +1,31 @@
+from copy import deepcopy
+
+import torch
+from torch import nn
+
+from eralab.optim import Muon
+
+from helpers import assert_same_run
+
+
+def test_filters_and_hidden_weights_take_torchs_muon_step_and_the_rest_adamws():
+    ours = nn.ParameterList(torch.randn(shape) for shape in [(6, 2, 3, 3), (20, 7), (20,), (3, 20)])
+    theirs = nn.ParameterList(deepcopy(p.data).flatten(1) if p.ndim > 1 else deepcopy(p.data) for p in ours)
+    optimizers = [
+        Muon(ours.parameters(), 0.01, (0.8, 0.99), 0.1),
+        torch.optim.Muon(list(theirs)[:2], 0.01, 0.1, 0.8, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(list(theirs)[2:], 0.01, (0.8, 0.99), weight_decay=0.1),
+    ]
+    for _ in range(5):
+        for a, b in zip(ours, theirs, strict=True):
+            a.grad = torch.randn_like(a)
+            b.grad = a.grad.view_as(b).clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    for a, b in zip(ours, theirs, strict=True):
+        torch.testing.assert_close(a.view_as(b), b, atol=1e-4, rtol=0)
+
+
+def test_a_muon_run_resumes_across_a_rollback(train):
+    options = ["optimizer=muon", "model=tiny_cnn", "schedule.epochs=[2,2]"]
+    assert_same_run(train(*options, "trainer.max_epochs=3").resume(["trainer.max_epochs=null"]), train(*options))
