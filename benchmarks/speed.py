@@ -1,63 +1,67 @@
-"""eralab against the stock baseline, each in a process of its own, one after the other.
+"""eralab against the stock baseline, one after the other. It prints the tables in docs/benchmarks.md.
 
 make bench
-make bench ARGS=epochs
+make bench ARGS="epochs sweep"
 """
 
 import argparse
 import contextlib
 import io
-import json
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
+from PIL import Image
+
 import eralab
 from eralab import Run
+from eralab.data import mnist
 from eralab.hardware import best_precision, choose_device, device_name
 from eralab.runs.folder import RunFolder
 
-EPOCHS = 4  # the first warms up, and the median of the rest counts
-SAME_WORK = ["optimizer=adam", "schedule=constant", "data.batch_size=500"]
+from measuring import SAME_WORK, header, our_epoch, python, ratio_row, row, script, stock_epoch, timed, train
+from own_data import own_data
+from stock_networks import LAYERS
 
-
-def python(*arguments):
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout
-
-
-def stock(*arguments):
-    return json.loads(python(Path(__file__).with_name("stock.py"), *arguments).splitlines()[-1])
+MAIN = ("lenet5", "mlp", "lenet5_classic")
 
 
 def epochs(scratch):
-    print("| epoch at batch 500 | precision | stock | eralab | ratio |\n| --- | --- | --- | --- | --- |")
-    for model in ("lenet5", "mlp", "lenet5_classic"):
-        theirs = statistics.median(stock(model, "--epochs", EPOCHS)[0][1:])
+    header("epoch at batch 500", "precision", "stock", "eralab", "ratio")
+    for model in MAIN:
+        theirs = stock_epoch(model, 500, 4)
         for precision in dict.fromkeys([best_precision(choose_device()), "32-true"]):
-            folder = scratch / f"{model}-{precision}"
-            options = [f"model={model}", f"trainer.precision={precision}", f"trainer.max_epochs={EPOCHS}"]
-            python("-m", "eralab", "train", *SAME_WORK, *options, f"hydra.run.dir='{folder}'")
-            ours = statistics.median(row["seconds"] for row in Run(folder).metrics[1:])
-            print(f"| `{model}` | {precision} | {theirs:.2f} s | {ours:.2f} s | {theirs / ours:.1f}x |", flush=True)
+            ours = our_epoch(scratch, model, 500, 4, f"trainer.precision={precision}")
+            ratio_row(f"`{model}`", precision, theirs=theirs, ours=ours)
 
 
-def timed(work):
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
+def others(scratch):
+    header("epoch", "batch", "stock", "eralab", "ratio")
+    cases = [(model, 500) for model in LAYERS if model not in MAIN]
+    for model, batch in cases + [(model, batch) for batch in (32, 2000) for model in MAIN]:
+        ratio_row(f"`{model}`", batch, theirs=stock_epoch(model, batch, 2), ours=our_epoch(scratch, model, batch, 2))
+
+
+def speedrun(scratch):
+    """Both sides run their 20 seeds in one process."""
+    theirs = script("record.py", "--seeds", 20)
+    python("-m", "eralab", "train", "-m", "experiment=speedrun", "seed=range(20)", f"hydra.sweep.dir='{scratch}'")
+    summaries = sorted((Run(path).summary for path in scratch.glob("seed*")), key=lambda summary: summary["seed"])
+    ours, times = [(summary["test/acc"], summary["train_seconds"]) for summary in summaries], []
+    header("to 99%", "test accuracy, mean ± s.d.", "mean time", "seeds 0 to 19")
+    for name, runs in (("the record recipe", theirs), ("`experiment=speedrun`", ours)):
+        scores, times = [100 * score for score, _ in runs], [*times, statistics.mean(seconds for _, seconds in runs)]
+        spread = f"{statistics.mean(scores):.3f}% ± {statistics.stdev(scores):.3f}"
+        row(name, spread, f"{times[-1]:.2f} s", " ".join(f"{score:.2f}" for score in scores))
+    print(f"\nRatio: {times[0] / times[1]:.1f}x")
 
 
 def sweep(scratch):
     """Whole commands, start-up included."""
-    theirs = timed(lambda: stock("mlp", "--epochs", 2, "--jobs", 12))
-    grid = ["model=mlp", "trainer.max_epochs=2", "seed=range(12)", f"hydra.sweep.dir='{scratch}'"]
-    ours = timed(lambda: python("-m", "eralab", "train", "-m", *SAME_WORK, *grid))
+    theirs = timed(lambda: script("stock.py", "mlp", "--epochs", 2, "--jobs", 12))
+    grid = ["model=mlp", "data.batch_size=500", "trainer.max_epochs=2", "seed=range(12)"]
+    ours = timed(lambda: python("-m", "eralab", "train", "-m", *SAME_WORK, *grid, f"hydra.sweep.dir='{scratch}'"))
     print(f"12 jobs of `mlp`, 2 epochs each: stock {theirs:.1f} s, eralab {ours:.1f} s, {theirs / ours:.1f}x")
 
 
@@ -76,24 +80,48 @@ def overhead(scratch):
 
 def compare(scratch):
     """1,000 runs: 200 configurations with 5 seeds each."""
-    python("-m", "eralab", "train", "model=logreg", "trainer.max_epochs=1", f"hydra.run.dir='{scratch / 'one'}'")
-    one = RunFolder(scratch / "one")
+    one = RunFolder(train(scratch, "model=logreg", "trainer.max_epochs=1", "report=false").path)
     for number in range(1000):
         copy = RunFolder(scratch / "many" / str(number))
         copy.write_config(one.config().replace({"seed": number % 5, "optimizer.lr": 1e-4 * (1 + number // 5)}))
         copy.update_summary(one.summary() | {"val/acc": 0.9 + number % 37 / 1000})
-    seconds = statistics.median(timed(lambda: python("-m", "eralab", "compare", scratch / "many")) for _ in range(3))
+    seconds = timed(lambda: python("-m", "eralab", "compare", scratch / "many"), 3)
     print(f"`eralab compare` on 1,000 runs: {seconds:.2f} s")
 
 
-PARTS = {"epochs": epochs, "sweep": sweep, "overhead": overhead, "compare": compare}
+FIRST_STEP = """
+import os, sys, tempfile, eralab, lightning
+
+class Leave(lightning.Callback):
+    def on_train_batch_start(self, *args):
+        os._exit(0)
+
+eralab.train(["+callbacks.leave._target_=__main__.Leave", f"hydra.run.dir='{tempfile.mkdtemp(dir=sys.argv[1])}'"])
+"""
+
+
+def startup(scratch):
+    """The default run, against the imports that it cannot avoid. Each is the median of five."""
+    run, digit = train(scratch, "trainer.max_epochs=1", "report=false"), scratch / "digit.png"
+    Image.fromarray(mnist().val.gather(slice(1))[0][0, 0].numpy()).save(digit)
+    header("command", "time", "importing", "time", "more")
+    for name, ours, library, ending in (
+        ("`eralab train`, to its first step", ["-c", FIRST_STEP, scratch], "lightning", "os._exit(0)"),
+        ("`eralab predict`, one image", ["-m", "eralab", "predict", run.path, digit], "torch", ""),
+    ):
+        commands = ours, ["-c", f"import os, {library}; {ending}"]
+        mine, floor = (timed(lambda command=command: python(*command), 5) for command in commands)
+        row(name, f"{mine:.2f} s", library, f"{floor:.2f} s", f"{mine - floor:.2f} s")
+
+
+PARTS = {part.__name__: part for part in (epochs, others, speedrun, sweep, overhead, compare, startup, own_data)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", nargs="?", choices=PARTS, help="all of them by default")
-    chosen = parser.parse_args().part
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+    chosen = [PARTS[name] for name in parser.parse_args().parts or PARTS]
     print(device_name(choose_device()))
-    for part in [PARTS[chosen]] if chosen else PARTS.values():
+    for part in chosen:
         print()
         with tempfile.TemporaryDirectory() as folder:
             part(Path(folder))

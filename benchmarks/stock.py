@@ -5,7 +5,6 @@ python benchmarks/stock.py lenet5 --epochs 3
 
 import argparse
 import gzip
-import itertools
 import json
 import tempfile
 import time
@@ -20,30 +19,7 @@ from torch.utils.data import DataLoader, Subset
 from torchmetrics.classification import MulticlassAccuracy
 from torchvision import datasets, transforms
 
-
-class Maxout(nn.Module):
-    def forward(self, x):
-        return x.unflatten(1, (-1, 2)).max(2).values
-
-
-def dense(activation, *sizes):
-    hidden = [layer for a, b in itertools.pairwise(sizes) for layer in (nn.Linear(a, b), activation())]
-    return [nn.Flatten(), *hidden, nn.Linear(sizes[-1], 10)]
-
-
-NETWORKS = {
-    "lenet5": lambda: nn.Sequential(
-        *(nn.Conv2d(1, 20, 5), nn.MaxPool2d(3), Maxout()),
-        *(nn.Conv2d(10, 50, 3), nn.ReLU()),
-        *dense(nn.ReLU, 1800, 1250, 1250),
-    ),
-    "mlp": lambda: nn.Sequential(*dense(nn.ReLU, 784, 800, 800)),
-    "lenet5_classic": lambda: nn.Sequential(
-        *(nn.Conv2d(1, 6, 5, padding=2), nn.Tanh(), nn.AvgPool2d(2)),
-        *(nn.Conv2d(6, 16, 5), nn.Tanh(), nn.AvgPool2d(2)),
-        *dense(nn.Tanh, 400, 120, 84),
-    ),
-}
+from stock_networks import LAYERS
 
 
 class Stock(lightning.LightningModule):
@@ -95,31 +71,39 @@ def unpack_mnist(root):
         (root / "MNIST" / "raw" / file.stem).write_bytes(gzip.decompress(file.read_bytes()))
 
 
-def job(model, epochs, batch_size, root):
-    """Train and test one model. Return each epoch's seconds."""
+def digits(root):
     transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize((0.1307,), (0.3081,))])
-    digits = datasets.MNIST(root, transform=transform)
-    clock = Clock()
+    train, test = (datasets.MNIST(root, train, transform) for train in (True, False))
+    return Subset(train, range(50_000)), Subset(train, range(50_000, 60_000)), test
+
+
+def image_folders(root):
+    transform = transforms.Compose([transforms.Grayscale(), transforms.ToTensor(), transforms.Normalize(0.13, 0.31)])
+    return [datasets.ImageFolder(root / split, transform) for split in ("train", "val", "test")]
+
+
+def job(options, root):
+    """Train and test one model. Return each epoch's seconds."""
+    train, val, test = image_folders(options.images) if options.images else digits(root)
+    clock, size = Clock(), options.batch_size
+    workers = {"num_workers": 4, "pin_memory": True, "persistent_workers": True} if torch.cuda.is_available() else {}
     trainer = lightning.Trainer(
-        max_epochs=epochs, devices=1, logger=CSVLogger(root), callbacks=[clock], enable_progress_bar=False
+        max_epochs=options.epochs, devices=1, logger=CSVLogger(root), callbacks=[clock], enable_progress_bar=False
     )
-    trainer.fit(
-        Stock(NETWORKS[model]()),
-        DataLoader(Subset(digits, range(50_000)), batch_size, shuffle=True),
-        DataLoader(Subset(digits, range(50_000, 60_000)), batch_size),
-    )
-    test = DataLoader(datasets.MNIST(root, train=False, transform=transform), batch_size)
-    trainer.test(dataloaders=test, ckpt_path="best", verbose=False)
+    module = Stock(nn.Sequential(*LAYERS[options.model]()))
+    trainer.fit(module, DataLoader(train, size, shuffle=True, **workers), DataLoader(val, size, **workers))
+    trainer.test(dataloaders=DataLoader(test, size, **workers), ckpt_path="best", verbose=False)
     return [end - start for start, end in zip(clock.marks, clock.marks[1:], strict=False)]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=NETWORKS)
+    parser.add_argument("model", choices=LAYERS)
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--batch-size", type=int, default=500)
     parser.add_argument("--jobs", type=int, default=1, help="repeat in this process, as a sweep would")
+    parser.add_argument("--images", type=Path, help="train, val and test folders, in place of MNIST")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         unpack_mnist(Path(folder))
-        print(json.dumps([job(options.model, options.epochs, options.batch_size, folder) for _ in range(options.jobs)]))
+        print(json.dumps([job(options, folder) for _ in range(options.jobs)]))

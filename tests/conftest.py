@@ -1,5 +1,6 @@
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ import torch  # noqa: E402
 
 import eralab  # noqa: E402
 
-from helpers import TOY  # noqa: E402
+from helpers import ROOT, TOY  # noqa: E402
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -43,6 +44,15 @@ def train():
         return eralab.train([*TOY, *overrides, f"hydra.run.dir={folder or f'run{next(numbers)}'}"])
 
     return train
+
+
+@pytest.fixture
+def checkout():
+    for name in ("src", "conf"):
+        shutil.copytree(ROOT / name, Path("checkout", name), ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, "checkout")
+    return Path("checkout").absolute()
 
 
 @pytest.fixture

@@ -8,9 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
-
-from helpers import ROOT, TOY, finish
+from helpers import TOY, finish
 
 SHORT = ["model=logreg", "trainer.max_epochs=1"]
 
@@ -19,15 +17,6 @@ def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
     return done
-
-
-@pytest.fixture
-def checkout():
-    for name in ("src", "conf"):
-        shutil.copytree(ROOT / name, Path("checkout", name), ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(ROOT / name, "checkout")
-    return Path("checkout").absolute()
 
 
 def test_in_a_checkout_an_edit_to_conf_takes_effect_is_recorded_and_only_plain_lines_are_printed(checkout):

@@ -8,7 +8,7 @@ from eralab.config.compose import compose, groups
 from eralab.models import Network
 from eralab.models.description import describe
 
-import stock
+from stock_networks import LAYERS
 
 
 def described(model, shape=(1, 28, 28), classes=10):
@@ -39,10 +39,16 @@ def test_published_shapes_weights_and_signals():
     assert column(mlp, "signal")[:2] == [225, 144]
 
 
-@pytest.mark.parametrize("model", stock.NETWORKS)
+@pytest.mark.parametrize("model", LAYERS)
 def test_the_benchmarks_baseline_is_the_same_function(model):
-    ours, theirs, x = described(model)[0], stock.NETWORKS[model](), torch.randn(3, 1, 28, 28)
-    for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+    ours, theirs, x = (
+        described(model)[0].eval(),
+        torch.nn.Sequential(*LAYERS[model]()).eval(),
+        torch.randn(3, 1, 28, 28),
+    )
+    written = compose([f"model={model}"])[0].model.arguments["layers"]
+    parameters = [parameter for name in written for parameter in ours.layers[name].parameters()]
+    for mine, other in zip(parameters, theirs.parameters(), strict=True):
         other.data.copy_(mine.view_as(other))
     torch.testing.assert_close(ours(x), theirs(x))
 
