@@ -93,7 +93,7 @@ def test_words_and_accents_are_one_class_however_they_are_encoded():
         (lambda cells: [*cells[:3], "", *cells[4:]], "line 6, column pixel2: '' is not a number"),
         (lambda cells: [*cells[:3], "nan", *cells[4:]], "line 6 holds NaN"),
         (lambda cells: ["", *cells[1:]], "line 6: the label is missing"),
-        (lambda cells: ["Total", *cells[1:]], "line 6: the label is 'Total', but all the others are numbers"),
+        (lambda cells: ["seven", *cells[1:]], "line 6: the label is 'seven', but all the others are numbers"),
     ],
 )
 def test_a_broken_row_is_named(row, message):
@@ -104,8 +104,11 @@ def test_a_broken_row_is_named(row, message):
 
 
 def test_what_is_ambiguous_is_asked_about():
-    with pytest.raises(UsageError, match="is 'Cat' the same class as 'cat'"):
-        local(str(write("case.csv", csv_lines(INPUTS, ["Cat"] + ["cat", "dog"] * 14 + ["dog"]))))
+    for slip in ("Cat", "cat.", "\N{FULLWIDTH LATIN SMALL LETTER C}at"):
+        with pytest.raises(UsageError, match=f"is '{slip}' the same class as 'cat'"):
+            local(str(write("case.csv", csv_lines(INPUTS, [slip] + ["cat", "dog"] * 14 + ["dog"]))))
+    with pytest.raises(UsageError, match="line 31: a lone 'Total'"):
+        local(str(write("sum.csv", csv_lines(INPUTS, ["cat", "dog"] * 14 + ["dog", "Total"]))))
     with pytest.raises(UsageError, match="not UTF-8"):
         local(str(write("old.csv", csv_lines(INPUTS, np.array(["é", "è", "e"])[LABELS]), encoding="cp1252")))
     both = write("both.csv", [f"{n % 2},0.5,{n % 3}" for n in range(30)])

@@ -156,3 +156,19 @@ def test_using_a_model_never_imports_lightning(digits):
     label = "next(eralab.Run(sys.argv[1]).predict(['seven.png'])).label"
     script = f"import sys, eralab; print({label}, 'lightning' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script, digits.path], text=True) == "7 False\n"
+
+
+def test_named_columns_are_matched_by_name_in_every_split_and_in_prediction():
+    rows = [{"length": n % 7, "width": n % 2 * 5 + n / 99, "class": "ab"[n % 2], "remark": "fine"} for n in range(40)]
+
+    def save(path, *names):
+        return write(path, [",".join(names), *(",".join(str(row[name.lower()]) for name in names) for row in rows)])
+
+    plain = save("iris/train.csv", "length", "width", "class")
+    mixed = save("iris/test.csv", "class", "Width", "remark", "length")
+    run = eralab.train(["data=local", "data.path=iris", "model=logreg", "report=false"])
+    assert run.model().spec.columns == ["length", "width"]
+    assert run.summary["test/loss"] == run.evaluate(data=plain)["loss"] == run.evaluate(data=mixed)["loss"]
+    assert [one.probabilities for one in run.predict([mixed])] == [one.probabilities for one in run.predict([plain])]
+    with pytest.raises(UsageError, match="no column length"):
+        list(run.predict([save("short.csv", "width", "class")]))

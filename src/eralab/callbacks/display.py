@@ -25,7 +25,7 @@ class Display(Callback):
             console=console,
             transient=True,
             refresh_per_second=5,
-            disable=console.quiet or not (console.is_terminal or console.is_jupyter),
+            disable=console.quiet or not console.is_terminal,  # in a notebook, rich would need ipywidgets
         )
         self.task = self.bar.add_task("")
 

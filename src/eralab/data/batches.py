@@ -26,6 +26,7 @@ class Spec:
     fingerprint: dict[str, str]
     peak: float | None = None  # the largest raw value; None if a LightningDataModule prepared the inputs
     form: Form | None = None  # if the samples are handwritten characters
+    columns: list[str] | None = None  # if they come from a table that names them
 
     def statistics(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation, shaped to broadcast over a batch."""
@@ -114,7 +115,8 @@ class Data:
         elif normalize != "standard":
             mean, std = [0.0], [255.0 if normalize == "unit" and dataset.train.inputs.dtype == torch.uint8 else 1.0]
         form = measure_form(next(dataset.train.spread(300).chunks()).numpy(), dataset.handwriting)
-        spec = Spec(shape, [str(name) for name in dataset.classes], mean, std, fingerprint, peak, form)
+        columns = list(dataset.columns) if dataset.columns else None
+        spec = Spec(shape, [str(name) for name in dataset.classes], mean, std, fingerprint, peak, form, columns)
         return cls(
             dataset.splits, spec, batch_size, public=dataset.public, notes=dataset.notes, warnings=dataset.warnings()
         )

@@ -21,7 +21,7 @@ from eralab.data.splits import Split, check_range
 from eralab.errors import RunError, UsageError
 from eralab.models.geometry import Shape, show
 
-VERSION = 1  # raise it when a reader changes what it gives
+VERSION = 2  # raise it when a reader changes what it gives
 SPLITS = [*SPLIT_WORDS, None]
 
 
@@ -29,8 +29,9 @@ SPLITS = [*SPLIT_WORDS, None]
 class Stored:
     samples: Split  # all of them, in the files' order
     splits: Array  # each sample's, as an index into SPLITS
-    classes: list[str]
+    classes: Sequence[str]
     notes: list[str]
+    columns: Sequence[str] | None
 
 
 @contextmanager
@@ -60,7 +61,7 @@ def cached(source: Path, found: Reading, options: Options) -> Stored:
         about = json.loads((folder / "about.json").read_bytes())
         labels, splits, digests = np.load(folder / "samples.npy")
         inputs = np.memmap(folder / "inputs", about["dtype"], "r", shape=tuple(about["shape"]))
-    return Stored(Split(inputs, labels, digests), splits, about["classes"], found.notes + about["notes"])
+    return Stored(Split(inputs, labels, digests), splits, about["classes"], found.notes + about["notes"], found.columns)
 
 
 def _digest(*values: object) -> str:

@@ -160,6 +160,7 @@ class Dataset:
     handwriting: bool | None = None  # whether the samples are single characters, like MNIST's; None looks to see
     public: bool = False  # whether pictures of samples may go to W&B unasked
     notes: Sequence[str] = ()  # shown to the user
+    columns: Sequence[str] | None = None  # the names of a sample's numbers, if they come from a table
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2:

@@ -36,7 +36,7 @@ class Sample(NamedTuple):
 
 def reader_options(model: Trained) -> Options:
     own = model.config.data.arguments
-    return Options(model.spec.shape, own.get("channels", "auto"))
+    return Options(model.spec.shape, own.get("channels", "auto"), columns=model.spec.columns)
 
 
 def batches(model: Trained, inputs: Paths, raw: bool) -> Iterator[tuple[list[Sample], Tensor | None]]:

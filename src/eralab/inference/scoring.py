@@ -82,7 +82,7 @@ def _other_data(model: Trained, split: str, path: Path) -> Batches:
     if spec.peak is None:
         raise UsageError("This run's LightningDataModule prepares its own inputs, so eralab cannot read files for it.")
     options = replace(reader_options(model), label=config.arguments.get("label"))
-    splits, _, _ = read_splits(path, options, spec.classes, fewest_classes=1)
+    splits, _ = read_splits(path, options, spec.classes, fewest_classes=1)
     if train := splits.get("train") or splits.get(None):
         whole = Dataset(train=train, val=splits.get("val"), test=splits.get("test"), classes=spec.classes)
         # If these are the files that the run was trained from, scoring them all would score its training samples.

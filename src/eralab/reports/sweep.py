@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from eralab.comparing import compare
 from eralab.comparing.formats import as_text, rankings
 from eralab.comparing.intervals import Estimate, estimate
@@ -84,7 +86,8 @@ def mean_curves(rows: Rows, key: str) -> Figure:
                 values[epoch].append(value)
         means = {epoch: estimate(own, "sd" in row["val/acc"]) for epoch, own in values.items() if len(own) == row["n"]}
         low, middle, high = ([one["mean"] + side * _spread(one) for one in means.values()] for side in (-1, 0, 1))
-        axes.fill_between(list(means), low, high, color=COLOURS[number], alpha=0.15, linewidth=0)
+        band = np.clip([low, high], 0, 100 if key == "val/acc" else None)  # a few seeds give a wide interval
+        axes.fill_between(list(means), *band, color=COLOURS[number], alpha=0.15, linewidth=0)
         lines += axes.plot(
             list(means), middle, marker=MARKERS[number] if len(means) < 20 else "", markersize=4, **style(number)
         )

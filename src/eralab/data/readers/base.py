@@ -34,6 +34,7 @@ class Options:
     channels: Channels = "auto"  # which of an array's axes holds them
     label: str | int | None = None  # a table's column
     model_size: Shape | None = None  # the height and width that the model wants, if it says
+    columns: Sequence[str] | None = None  # the training table's inputs, by which another table's are picked and ordered
 
 
 @dataclass
@@ -54,6 +55,7 @@ class Reading:
     files: list[str]  # all that it depends on
     parts: Callable[[], list[Part]]
     notes: list[str] = field(default_factory=list)  # for the user; `parts()` may add to them
+    columns: Sequence[str] | None = None  # the inputs' names, if a table gives them
 
 
 def split_named(name: str) -> str | None:

@@ -29,7 +29,7 @@ def read_csv(path: Path, options: Options, split: str | None = None) -> Reading:
     columns = Columns(Table(path), options)
     notes = columns.notes
     if columns.image is None:
-        return Reading([str(path)], lambda: [columns.numbers_part(split)], notes)
+        return Reading([str(path)], lambda: [columns.numbers_part(split)], notes, columns.input_names)
     paths = columns.image_paths()
     labels, splits, _ = columns.annotations(split)
     part = image_part(path, paths, labels or [], splits, options)
@@ -132,6 +132,24 @@ class Columns:
                 raise UsageError(f"{self.table.at(line, self.split)}: {cells[self.split]!r} is not train, val or test.")
         return None if self.label is None else labels, splits, lines
 
+    @cached_property
+    def inputs(self) -> list[int]:
+        """The columns that hold a sample. Tables that name them need not have them in one order."""
+        header, wanted = [_key(name) for name in self.table.header], self.options.columns
+        if not (header and wanted):
+            return self._pixel_columns() or [index for index in self.free if index != self.label]
+        if missing := [name for name in wanted if _key(name) not in header]:
+            raise UsageError(f"{self.table.path} has no column {some(missing)}, which the training data has.")
+        return [header.index(_key(name)) for name in wanted]
+
+    @property
+    def input_names(self) -> list[str] | None:
+        """None if names could not tell them apart, or if they are pixels, which their numbers put in order."""
+        if not self.table.header or self._pixel_columns():
+            return None
+        names = [self.table.header[index] for index in self.inputs]
+        return names if len(set(map(_key, names))) == len(names) else None
+
     def numbers_part(self, split: str | None) -> Part:
         labels, splits, lines = self.annotations(split)
 
@@ -141,8 +159,7 @@ class Columns:
         return Part(self.table.path, lambda: self._numbers(place), labels, splits, place)
 
     def _numbers(self, place: Callable[[int], str]) -> Iterator[Array]:
-        columns = self._pixel_columns() or [index for index in self.free if index != self.label]
-        options, rows = self.options, iter(self.table)
+        columns, options, rows = self.inputs, self.options, iter(self.table)
         shape = options.shape if options.shape and math.prod(options.shape) == len(columns) else None
         if options.channels == "auto" and (
             shape[0] == 3 if shape else len(columns) % 3 == 0 and _side(len(columns) // 3)

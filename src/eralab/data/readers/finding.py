@@ -1,6 +1,7 @@
 """Which reader a path needs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from eralab.data.readers.base import Options, Reading, reading, some, split_within
@@ -65,6 +66,8 @@ def _read_files(root: Path, files: Sequence[Path], options: Options) -> Reading:
             f"{root} holds {some([file.name for file in files], 6)}. "
             "Give one file, or have one with train, val or test in its name for each split."
         )
+    if (train := next((file for file in chosen if chosen[file] == "train"), None)) and not options.columns:
+        options = replace(options, columns=_read_file(train, options, "train").columns)
     readings = [_read_file(file, options, split) for file, split in chosen.items()]
     notes = [note for one in readings for note in one.notes]
     if ignored := [file.name for file in files if file not in chosen]:
@@ -73,4 +76,5 @@ def _read_files(root: Path, files: Sequence[Path], options: Options) -> Reading:
         [file for one in readings for file in one.files],
         lambda: [part for one in readings for part in one.parts()],
         notes,
+        options.columns,
     )

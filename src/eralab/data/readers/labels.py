@@ -9,6 +9,7 @@ from eralab.data.readers.table import is_number
 from eralab.errors import UsageError
 
 MISSING = ("", "nan", "n/a", "#n/a", "null", "?")
+TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 
 
 def tidied(labels: Sequence[str], place: Callable[[int], str], typed: bool) -> list[str]:
@@ -27,16 +28,22 @@ def tidied(labels: Sequence[str], place: Callable[[int], str], typed: bool) -> l
         name = names[label]
         if name.casefold() in MISSING:
             raise refuse(label, "the label is missing.")
+        if name.casefold() in TOTALS and counts[label] == 1:
+            raise refuse(label, f"a lone {name!r} looks like a row of totals, and not a sample. Remove it.")
         if len(words) == 1 < len(counts) - 1 and counts[label] == 1 and label == words[0] and len(name) > 1:
             raise refuse(label, f"the label is {name!r}, but all the others are numbers.")
         if is_number(name):
             number = float(name.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
             names[label] = str(int(number)) if number.is_integer() and abs(number) < 2**53 else name
-        elif len(name) > 1 and (other := spellings.setdefault(name.casefold(), name)) != name:
+        elif len(name) > 1 and (other := spellings.setdefault(_gist(name), name)) != name:
             raise refuse(label, f"is {name!r} the same class as {other!r}? Spell them alike, or further apart.")
     if len(counts) > max(len(labels) / 2, 50):
         raise UsageError(f"{place(0)}: {len(labels):,} samples have {len(counts):,} labels. Are these really classes?")
     return [names[label] for label in labels]
+
+
+def _gist(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".,;\0") or name
 
 
 def in_order(names: set[str]) -> list[str]:
