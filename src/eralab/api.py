@@ -55,14 +55,16 @@ def describe(overrides: Sequence[str] = ()) -> dict[str, Any]:
     return description.describe(build_network(config.model, data.spec), data.spec.shape) | {"data": data.description}
 
 
-def evaluate(runs: Sequence["Run"], split: SplitName = "test", data: AnyPath | None = None) -> dict[str, Any]:
+def evaluate(
+    runs: Sequence["Run"], split: SplitName = "test", data: AnyPath | None = None, raw: bool = False
+) -> dict[str, Any]:
     """Score several runs as an ensemble, on their own data or on the files at `data`."""
     if split not in ("test", "val"):
         raise UsageError(f"The split is test or val, not {split!r}.")
     models = [run.model() for run in runs]
     from eralab.inference import scoring
 
-    return scoring.evaluate(models, split, None if data is None else Path(data)).totals
+    return scoring.evaluate(models, split, None if data is None else Path(data), raw).totals
 
 
 def report(path: AnyPath, figures: Literal["png", "svg", "pdf"] | None = None, trust: bool = False) -> Path:
@@ -136,9 +138,9 @@ class Run:
 
         return Trained.load(self.checkpoint, self.trust)
 
-    def evaluate(self, split: SplitName = "test", data: AnyPath | None = None) -> dict[str, Any]:
-        """`acc`, `loss` and `n`, and for unbalanced classes `balanced_acc` and `class_acc`."""
-        return evaluate([self], split, data)
+    def evaluate(self, split: SplitName = "test", data: AnyPath | None = None, raw: bool = False) -> dict[str, Any]:
+        """`acc`, `loss` and `n`, and where they apply the other keys that docs/using.md lists."""
+        return evaluate([self], split, data, raw)
 
     def predict(self, inputs: "Paths", raw: bool = False) -> Iterator["Prediction"]:
         """One answer for each image or row, as they are read. With `raw`, handwriting is not brought to form."""

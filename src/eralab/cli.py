@@ -12,6 +12,7 @@ from eralab.errors import RunError, UsageError
 
 Parser = argparse.ArgumentParser
 RUN = "a run folder or a checkpoint"
+RAW = "do not bring photos of handwriting to the data's form"
 
 
 def build_parsers() -> tuple[Parser, dict[str, Parser]]:
@@ -39,6 +40,7 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
 
     parser = _takes_run(add("eval", commands.evaluate), "runs", nargs="+")
     parser.add_argument("--split", choices=["test", "val"], default="test", help="test by default")
+    parser.add_argument("--raw", action="store_true", help=RAW)
     parser.add_argument("--data", metavar="PATH", help="labelled files to score, in place of the run's own data")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -75,7 +77,7 @@ def _takes_run(parser: Parser, name: str = "run", nargs: str | None = None, help
 
 def _takes_inputs(parser: Parser) -> Parser:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="an image, a folder of them, a .csv or an .npz")
-    parser.add_argument("--raw", action="store_true", help="do not bring photos of handwriting to the data's form")
+    parser.add_argument("--raw", action="store_true", help=RAW)
     return parser
 
 

@@ -74,22 +74,29 @@ def resume(arguments: Arguments) -> None:
 
 def evaluate(arguments: Arguments) -> None:
     """score a run's best epoch, a checkpoint, or several as an ensemble"""
-    scores = api.evaluate([api.Run(run, arguments.trust) for run in arguments.runs], arguments.split, arguments.data)
+    runs = [api.Run(run, arguments.trust) for run in arguments.runs]
+    scores = api.evaluate(runs, arguments.split, arguments.data, arguments.raw)
+    if count := scores.get("left_out"):
+        tell(f"Left out as identical to training samples: {count:,}.", "yellow")
+    _sum_up(Counter({"brought to form": scores.get("brought_to_form", 0)}))
     if arguments.json:
         print(json.dumps(scores))
         return
     name = "Accuracy" if arguments.data else "Test accuracy" if arguments.split == "test" else "Validation accuracy"
-    print(f"{name} {scores['acc']:.2%}, loss {scores['loss']:.4f} ({scores['n']:,} samples)")
+    tta = ", with test-time augmentation" * ("tta" in scores)
+    print(f"{name} {scores['acc']:.2%}, loss {scores['loss']:.4f} ({scores['n']:,} samples){tta}")
     for line in class_lines(scores.get("balanced_acc"), scores.get("class_acc")):
         print(line)
 
 
 def predict(arguments: Arguments) -> None:
     """label images, folders of them, or the rows of a .csv or .npz file"""
-    output = arguments.output and _output(arguments.output, ".csv", arguments.inputs)
+    output = arguments.output and _output(arguments.output, ".csv")
     model = api.Run(arguments.run, arguments.trust).model()
     from eralab.inference import predicting
 
+    if output:
+        predicting.check_output(output, model, arguments.inputs)
     states: Counter[str] = Counter()
     with ExitStack() as stack:
         file = codecs.getwriter("utf-8")(stack.enter_context(replacing(output))) if output else sys.stdout
@@ -111,7 +118,7 @@ def predict(arguments: Arguments) -> None:
 
 def features(arguments: Arguments) -> None:
     """save one layer's outputs for some inputs"""
-    output, states = _output(arguments.output, ".npz", arguments.inputs), Counter[str]()
+    output, states = _output(arguments.output, ".npz"), Counter[str]()
     for one in api.Run(arguments.run, arguments.trust).features(
         arguments.inputs, arguments.layer, output, arguments.raw
     ):
@@ -121,7 +128,7 @@ def features(arguments: Arguments) -> None:
 
 def export(arguments: Arguments) -> None:
     """write a model as one ONNX file, with its normalisation and class names"""
-    difference = api.Run(arguments.run, arguments.trust).export(_output(arguments.output, ".onnx", []))
+    difference = api.Run(arguments.run, arguments.trust).export(_output(arguments.output, ".onnx"))
     print(f"Wrote {arguments.output}. ONNX Runtime agrees with the model to {difference:.0e}.")
 
 
@@ -130,12 +137,10 @@ def report(arguments: Arguments) -> None:
     print(api.report(arguments.run, arguments.figures, arguments.trust))
 
 
-def _output(name: str, suffix: str, inputs: Sequence[str]) -> Path:
+def _output(name: str, suffix: str) -> Path:
     path = Path(name).expanduser()
     if path.suffix.lower() != suffix:
         raise UsageError(f"The output's name must end in {suffix}, but it is {name}.")
-    if path.exists() and any(Path(one).exists() and path.samefile(one) for one in inputs):
-        raise UsageError(f"{name} is also an input, and would be lost. Choose another output.")
     return path
 
 

@@ -150,7 +150,7 @@ class Training:
             if section:
                 callbacks.append(build(section, f"callbacks.{name}"))
 
-        self.commit = Commit(self.folder, config, data.spec, self.eras, listeners)  # which starts the clock
+        self.commit = Commit(self.folder, config, data, self.eras, listeners)  # which starts the clock
         seed_from(config.seed)
         # Once there is a best epoch, no rollback goes to the initial weights, so they need not be fetched again.
         needed = ranks.from_first(lambda: self.folder.summary().get("best_epoch") is None)

@@ -289,3 +289,54 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(data):
     except UsageError as error:
         outcome = damaged.name in str(error)
     assert outcome
+
+
+@pytest.mark.parametrize(
+    "layout", ["{split}ing_set/{label}", "seg_{split}/seg_{split}/{label}", "{label}/{split}", "{split}/{label}/more"]
+)
+def test_split_folders_are_found_under_the_names_and_nesting_that_people_use(layout):
+    for root, pattern in (("plain", "{split}/{label}"), ("found", layout)):
+        for number, (pixels, label) in enumerate(zip(INPUTS, LABELS, strict=True)):
+            save_image(
+                Path(root, pattern.format(split="test" if number < 9 else "train", label=label), f"{number}.png"),
+                pixels,
+            )
+    assert read("found") == read("plain")
+
+
+@pytest.mark.parametrize(
+    ("header", "note"),
+    [
+        ("400,402,404,label", None),
+        ("x,y,z,activity", "The labels in idx.csv are the column activity."),
+        ("mass,index,age,class", "The labels in idx.csv are the column class."),
+        (",".join(f"f{n}" for n in range(48)) + ",outcome", "The labels in idx.csv are the column outcome."),
+    ],
+)
+def test_no_measurement_is_taken_for_a_label_or_a_row_number(header, note):
+    rows = [",".join(str(n * k % 11) for k in range(header.count(","))) + f",{'ab'[n % 2]}" for n in range(30)]
+    dataset = local(str(write("idx.csv", [header, *rows])))
+    assert (dataset.classes, dataset.columns, len(dataset.train)) == (["a", "b"], header.split(",")[:-1], 30)
+    assert dataset.notes == [note] * bool(note)
+
+
+@pytest.mark.parametrize(
+    ("first", "row", "message"),
+    [
+        ("region,2019,2020", "{label},3,4", "line 1 looks like a header"),
+        ("label\tmass\na\t997", "{label}\t1,250", "line 3, column mass: is 1,250 a fraction or thousands"),
+        ("label;mass\na;0,5", "{label};1.250", "line 3, column mass: is 1.250 a fraction or thousands"),
+        ("label,a,b,c,d\n1,NA,NA,NA,NA", "0,1,2,3,4", "line 2, column a: 'NA' is not a number"),
+    ],
+)
+def test_a_row_that_could_be_misread_is_refused(first, row, message):
+    with pytest.raises(UsageError, match=message):
+        local(str(write("table.csv", [first, *(row.format(label=label) for label in "ab" * 10)])))
+
+
+def test_unused_columns_and_an_unlabelled_test_table_are_named():
+    write("set/train.csv", ["id,a,b,c,outcome", *(f"{n},{n},{n % 4},0.5,{n % 2}" for n in range(30))])
+    write("set/test.csv", ["id,a,b,c", *(f"{n},{n % 2},1,{n % 3}" for n in range(30))])
+    notes = local("set").notes
+    assert "Ignored in train.csv: the column id." in notes
+    assert "Ignored, as it has no labels: the test data in test.csv." in notes

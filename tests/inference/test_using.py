@@ -15,7 +15,7 @@ from PIL import Image
 import eralab
 from eralab import RunError, UsageError
 from eralab.cli import main
-from eralab.data import mnist
+from eralab.data import local, mnist
 from eralab.data.handwriting import has_form, measure_form
 
 from files import as_folders, csv_lines, photographed, samples, save_image, write
@@ -168,7 +168,32 @@ def test_named_columns_are_matched_by_name_in_every_split_and_in_prediction():
     mixed = save("iris/test.csv", "class", "Width", "remark", "length")
     run = eralab.train(["data=local", "data.path=iris", "model=logreg", "report=false"])
     assert run.model().spec.columns == ["length", "width"]
-    assert run.summary["test/loss"] == run.evaluate(data=plain)["loss"] == run.evaluate(data=mixed)["loss"]
+    assert run.summary["data"]["test"] == local(str(plain)).train.fingerprint()
     assert [one.probabilities for one in run.predict([mixed])] == [one.probabilities for one in run.predict([plain])]
     with pytest.raises(UsageError, match="no column length"):
         list(run.predict([save("short.csv", "width", "class")]))
+
+
+def test_eval_prepares_photos_as_predict_does(digits):
+    chance = np.random.default_rng(0)
+    for number, label in enumerate(TRUTH[:30]):
+        Path(f"photos/{label}").mkdir(parents=True, exist_ok=True)
+        Path(f"photos/{label}/{number}.jpg").write_bytes(photographed(DIGITS[number, 0], chance))
+    scores = digits.evaluate(data="photos")
+    assert scores["acc"] == np.mean([one.label == Path(one.input).parent.name for one in digits.predict("photos")])
+    assert scores["brought_to_form"] == 30
+    assert digits.evaluate(data="photos", raw=True)["acc"] < 0.5 < scores["acc"]
+
+
+def test_a_runs_own_table_is_neither_scored_as_new_nor_overwritten(capsys):
+    lines = ["a,b,c,label", *(f"{n * 20},{n % 3},0.5,{n % 2}" for n in range(50))]
+    table = write("table.csv", lines[:41])
+    run = eralab.train(["data=local", "data.path=table.csv", "model=logreg", "report=false"])
+    row = write("row.csv", ["0,0.2,1"])  # small numbers in a table are no pixels on another scale
+    for output in (table, run.path / "metrics.csv"):
+        assert main(["predict", str(run.path), str(row), "-o", str(output)]) == 2
+        assert "would be lost" in capsys.readouterr().err
+    assert [main(["predict", str(run.path), str(row), "-o", "out.csv"]) for _ in range(2)] == [0, 0]
+
+    scores = run.evaluate(data=write("table.csv", lines))  # ten rows more, which changes its splits
+    assert (scores["n"], scores["left_out"]) == (50 - 32, 32)

@@ -14,7 +14,8 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 
 from eralab.callbacks.eras import Eras
 from eralab.config.schema import Config
-from eralab.data.batches import Spec
+from eralab.data.batches import Data
+from eralab.data.foreign import ForeignData
 from eralab.inference.checkpoint import read_checkpoint
 from eralab.runs.files import replace_file
 from eralab.runs.folder import FORMAT, Row, RunFolder
@@ -38,10 +39,17 @@ class Commit(Checkpoint):
     """Lightning calls a Checkpoint after every other callback, so the epoch is complete by then."""
 
     def __init__(
-        self, folder: RunFolder, config: Config, spec: Spec, eras: Eras, listeners: Sequence[Callable[[Row], None]]
+        self,
+        folder: RunFolder,
+        config: Config,
+        data: Data | ForeignData,
+        eras: Eras,
+        listeners: Sequence[Callable[[Row], None]],
     ) -> None:
         self.folder, self.eras, self.listeners = folder, eras, listeners
-        self.description = {"format": FORMAT, "config": config.model_dump(), "data": asdict(spec)}
+        self.description = {"format": FORMAT, "config": config.model_dump(), "data": asdict(data.spec)}
+        if isinstance(data, Data):  # so that `eval --data` knows the training samples, whatever became of their files
+            self.description["trained_on"] = data.splits["train"].digests
         self.started = time.perf_counter()
 
     @property

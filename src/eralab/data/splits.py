@@ -145,7 +145,7 @@ def _digests(chunk: Tensor) -> list[Tensor]:
 def check_range(values: NDArray[Any], peak: float, where: str, other: str) -> None:
     """Pixels from 0 to 1 and pixels from 0 to 255 do not mix. `peak` is the largest value of the `other` data."""
     own = float(np.abs(values).max())
-    if 0 < min(own, peak) <= 1 and max(own, peak) > 100:
+    if values.ndim > 3 and 0 < min(own, peak) <= 1 and max(own, peak) > 100:
         raise UsageError(f"{where} has values up to {own:.3g}, but {other} up to {peak:.3g}. Bring them to one scale.")
 
 

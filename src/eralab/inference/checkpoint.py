@@ -2,6 +2,7 @@
 
 import pickle
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,7 @@ class Trained:
     spec: Spec
     config: Config
     trusted: bool = False
+    trained_on: Sequence[int] | Tensor = ()  # the training samples' digests
 
     @classmethod
     def load(cls, path: Path, trust: bool = False) -> "Trained":
@@ -64,7 +66,7 @@ class Trained:
             network.load_state_dict(scored_weights(checkpoint))
         except RuntimeError as error:
             raise UsageError(f"The weights in {path} do not fit the model as its code now stands. {error}") from None
-        return cls(network.eval(), spec, config, trust)
+        return cls(network.eval(), spec, config, trust, checkpoint["eralab"].get("trained_on", ()))
 
     @property
     def scorer(self) -> nn.Module:

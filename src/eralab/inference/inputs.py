@@ -5,19 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from eralab.data.batches import Spec
-from eralab.data.handwriting import WORKING_SIDE, bring_to_form, has_form
 from eralab.data.readers.base import Array, Options, Part
 from eralab.data.readers.columns import Columns
 from eralab.data.readers.finding import is_npz
 from eralab.data.readers.idx import idx_part, is_idx
-from eralab.data.readers.images import files_under, is_image, open_image, to_array
+from eralab.data.readers.images import State, files_under, is_image, read_image
 from eralab.data.readers.npz import read_npz
 from eralab.data.readers.table import Table, is_table
 from eralab.data.splits import check_range
@@ -30,8 +29,12 @@ Paths = Sequence[str | os.PathLike[str]]
 class Sample(NamedTuple):
     name: str
     values: Array | None  # None if it is blank or unreadable
-    state: Literal["as given", "brought to form", "blank", "unreadable"] = "as given"
+    state: State = "as given"
     problem: str | None = None
+
+
+def as_paths(inputs: Paths) -> list[Path]:
+    return [Path(one).expanduser() for one in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
 
 
 def reader_options(model: Trained) -> Options:
@@ -41,9 +44,7 @@ def reader_options(model: Trained) -> Options:
 
 def batches(model: Trained, inputs: Paths, raw: bool) -> Iterator[tuple[list[Sample], Tensor | None]]:
     """Some samples at a time, and the values of those that have any."""
-    if isinstance(inputs, str | os.PathLike):
-        inputs = [inputs]
-    paths = [Path(one).expanduser() for one in inputs]
+    paths = as_paths(inputs)
     if missing := [path for path in paths if not path.exists()]:
         raise UsageError(f"There is no {missing[0]}.")
     if model.spec.peak is None:
@@ -61,7 +62,7 @@ def _samples(model: Trained, paths: Sequence[Path], raw: bool, size: int) -> Ite
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for are_files, group in groupby(found, lambda source: isinstance(source, str)):
             while are_files and (files := list(islice(group, size))):
-                check_range(np.array([255]), spec.peak or 0, str(files[0]), "the training data")
+                check_range(np.full((1, 1, 1, 1), 255), spec.peak or 0, str(files[0]), "the training data")
                 yield from pool.map(lambda file: _from_file(str(file), spec, raw), files)
             for part in () if are_files else group:
                 assert isinstance(part, Part)
@@ -78,7 +79,7 @@ def _sources(path: Path, options: Options) -> Iterable[str | Part]:
         yield from images
     elif is_npz(path.name):
         yield from read_npz(path, options).parts()
-    elif is_idx(path.name):
+    elif is_idx(path.name) and not is_table(path.name):
         yield idx_part(path, None, None, options)
     elif is_table(path.name):
         columns = Columns(Table(path), options)
@@ -99,13 +100,8 @@ def _from_arrays(part: Part, spec: Spec, raw: bool) -> Iterator[Sample]:
 
 
 def _from_file(path: str, spec: Spec, raw: bool) -> Sample:
-    form = None if raw else spec.form
     try:
-        image = open_image(path, WORKING_SIDE // 2 if form else max(spec.shape))
+        values, state = read_image(path, spec.shape, None if raw else spec.form)
     except UsageError as error:
         return Sample(path, None, "unreadable", str(error))
-    values = to_array(image, spec.shape)
-    if not form or (image.size[::-1] == spec.shape[1:] and has_form(values[0], form)):
-        return Sample(path, values)
-    brought = bring_to_form(image, spec.shape[1:], form)
-    return Sample(path, None, "blank") if brought is None else Sample(path, brought[None], "brought to form")
+    return Sample(path, None if state == "blank" else values, state)

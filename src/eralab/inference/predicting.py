@@ -2,17 +2,20 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from eralab.data.readers.finding import find
 from eralab.errors import UsageError
 from eralab.hardware import exact
 from eralab.inference.checkpoint import Trained
-from eralab.inference.inputs import Paths, Sample, batches
+from eralab.inference.inputs import Paths, Sample, as_paths, batches, reader_options
 from eralab.models.transfer import find_layer, recording
 from eralab.runs.files import replacing
+from eralab.runs.folder import RunFolder
 
 
 class Prediction(NamedTuple):
@@ -37,8 +40,24 @@ def predict(model: Trained, inputs: Paths, raw: bool = False) -> Iterator[Predic
             yield Prediction(name, label, None if label is None else chances[label], chances, state, problem)
 
 
+def check_output(output: Path, model: Trained, inputs: Paths) -> None:
+    """An earlier output may be replaced, but nothing that the user or the run still needs."""
+    if not output.exists():
+        return
+    needed = {"an input": as_paths(inputs), "a run's record": [], "this run's data": []}
+    if (folder := RunFolder(output.parent)).config_file.exists():
+        needed["a run's record"] = [folder.path / "metrics.csv"]
+    if data := model.config.data.arguments.get("path"):
+        with suppress(UsageError):  # the data has moved
+            needed["this run's data"] = [Path(data), *map(Path, find(Path(data), reader_options(model)).files)]
+    for role, files in needed.items():
+        if any(file.exists() and output.samefile(file) for file in files):
+            raise UsageError(f"{output} is {role}, and would be lost. Choose another output.")
+
+
 def write_features(model: Trained, inputs: Paths, layer: str, output: Path, raw: bool = False) -> list[Sample]:
     """Write the arrays `features` and `inputs`. Return the samples that were not used as given, without values."""
+    check_output(output, model, inputs)
     module, device = find_layer(model.network, layer), model.move_to_device()
     names, notable, shape = [], [], None
     with replacing(output) as file, tempfile.TemporaryFile(dir=output.parent) as scratch:

@@ -1,7 +1,7 @@
 """Scoring a network on a split, in float32. Training's test and `eralab eval` are both this function."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from eralab.assembly import load_data
 from eralab.data.batches import Batch, Batches, Data
 from eralab.data.foreign import ForeignData
 from eralab.data.own import read_splits
-from eralab.data.splits import HELD_OUT, Dataset, check_range, joined
+from eralab.data.splits import HELD_OUT, Dataset, Split, check_range, joined
 from eralab.errors import UsageError
 from eralab.hardware import exact
 from eralab.inference.checkpoint import Trained
@@ -28,6 +28,7 @@ class Scores:
     logits: Tensor
     labels: Tensor
     classes: Sequence[str]
+    notes: dict[str, int] = field(default_factory=dict)
 
     @property
     def totals(self) -> dict[str, Any]:
@@ -39,7 +40,7 @@ class Scores:
         if max(counts) > UNBALANCED * min(filter(None, counts)):
             each = {name: hit / count for name, hit, count in zip(self.classes, hits, counts, strict=False) if count}
             totals |= {"balanced_acc": sum(each.values()) / len(each), "class_acc": each}
-        return totals
+        return totals | self.notes
 
 
 def score(network: nn.Module, batches: Iterable[Batch], classes: Sequence[str], device: torch.device) -> Scores:
@@ -57,27 +58,30 @@ def own_data(model: Trained) -> Data | ForeignData:
     return data
 
 
-def evaluate(models: Sequence[Trained], split: str, path: Path | None = None) -> Scores:
+def evaluate(models: Sequence[Trained], split: str, path: Path | None = None, raw: bool = False) -> Scores:
     """Several models answer together, with the mean of their probabilities."""
     if any(model.spec.classes != models[0].spec.classes for model in models):
         raise UsageError("These runs have different classes, so they cannot be an ensemble.")
-    scores, seen = [], set()
+    trained_on = torch.cat([torch.as_tensor(model.trained_on, dtype=torch.int64) for model in models])
+    scores, seen, notes = [], set(), dict[str, int]()
     for model in models:
         device = model.move_to_device()
-        batches = own_data(model).batches(split, device) if path is None else _other_data(model, split, path)
         if path is None:
+            batches = own_data(model).batches(split, device)
             seen.add(batches.split.fingerprint() if isinstance(batches, Batches) else repr(model.spec.fingerprint))
+        else:
+            samples, notes = _other_data(model, split, path, raw, trained_on)
+            batches = Batches(samples, model.spec, model.config.data.batch_size)
         scores.append(score(model.scorer, batches, model.spec.classes, device))
         if len(seen) > 1 or not torch.equal(scores[-1].labels, scores[0].labels):
             raise UsageError(f"These runs have different {split} samples. Give them all the same, with --data PATH.")
-    if len(scores) == 1:
-        return scores[0]
-    logits = mean_of([one.logits.double() for one in scores])
-    return replace(scores[0], logits=logits)
+    logits = scores[0].logits if len(scores) == 1 else mean_of([one.logits.double() for one in scores])
+    notes["tta"] = any(model.config.tta.used for model in models)
+    return replace(scores[0], logits=logits, notes={key: value for key, value in notes.items() if value})
 
 
-def _other_data(model: Trained, split: str, path: Path) -> Batches:
-    """That split of the files or, if they have no splits, all of them."""
+def _other_data(model: Trained, split: str, path: Path, raw: bool, trained_on: Tensor) -> tuple[Split, dict[str, int]]:
+    """That split of the files or, if they have no splits, all of them. Then how many were changed or left out."""
     spec, config = model.spec, model.config.data
     if spec.peak is None:
         raise UsageError("This run's LightningDataModule prepares its own inputs, so eralab cannot read files for it.")
@@ -85,12 +89,18 @@ def _other_data(model: Trained, split: str, path: Path) -> Batches:
     splits, _ = read_splits(path, options, spec.classes, fewest_classes=1)
     if train := splits.get("train") or splits.get(None):
         whole = Dataset(train=train, val=splits.get("val"), test=splits.get("test"), classes=spec.classes)
-        # If these are the files that the run was trained from, scoring them all would score its training samples.
+        # The very files that the run was trained from are divided as they were then.
         if len(train) > 2 * HELD_OUT and (whole := whole.completed(config.split_seed)).fingerprint == spec.fingerprint:
             if config.folds:
                 whole = whole.cross_validated(config.folds, config.fold or 0, config.split_seed)
-            splits = {split: whole.splits[split]}
-    if not (chosen := splits.get(split) or splits.get(None)):
+            return whole.splits[split], {}
+    if (name := split if split in splits else None) not in splits:
         raise UsageError(f"{path} has no {split} split, only {' and '.join(map(str, splits))}.")
-    check_range(next(chosen.chunks()).numpy(), spec.peak, str(path), "the training data")
-    return Batches(chosen, spec, config.batch_size)
+    given = chosen = splits[name]
+    check_range(next(given.chunks()).numpy(), spec.peak, str(path), "the training data")
+    if not (new := ~torch.isin(given.digests, trained_on)).any():
+        raise UsageError(f"Every sample in {path} is a training sample, so a score on them would mean nothing.")
+    if spec.form and not raw:
+        chosen = read_splits(path, replace(options, form=spec.form), spec.classes, fewest_classes=1)[0][name]
+    changed = new & (chosen.digests != given.digests)
+    return chosen.subset(new), {"left_out": int((~new).sum()), "brought_to_form": int(changed.sum())}

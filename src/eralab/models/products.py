@@ -15,7 +15,7 @@ def suits(x: Tensor, weight: Tensor) -> bool:
     ):
         return False
     # torch.func and the tracer know nothing of oneDNN's layout.
-    transformed = torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()  # type: ignore[no-untyped-call]
+    transformed = torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     return len(x) * weight.numel() >= SMALLEST and not (torch.is_autocast_enabled("cpu") or transformed)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, TYPE_CHECKING, Any, Literal
 from zipfile import BadZipFile
 from zlib import error as ZlibError
 
@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 
 from eralab.errors import UsageError
 from eralab.models.geometry import Shape, show
+
+if TYPE_CHECKING:
+    from eralab.data.handwriting import Form
 
 Array = NDArray[Any]
 Channels = Literal["auto", "first", "last", "none"]
@@ -34,6 +37,7 @@ class Options:
     channels: Channels = "auto"  # which of an array's axes holds them
     label: str | int | None = None  # a table's column
     model_size: Shape | None = None  # the height and width that the model wants, if it says
+    form: "Form | None" = None  # to bring photos of handwriting to
     columns: Sequence[str] | None = None  # the training table's inputs, by which another table's are picked and ordered
 
 

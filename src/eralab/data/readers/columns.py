@@ -7,15 +7,12 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
-from itertools import islice
-from operator import itemgetter
 from pathlib import Path
-
-import numpy as np
 
 from eralab.data.readers.base import Array, Options, Part, Reading, some, split_named
 from eralab.data.readers.images import conformed, files_under, image_part, is_image
-from eralab.data.readers.table import FILE_COLUMNS, Row, Table, is_number, plain
+from eralab.data.readers.numbers import read_numbers
+from eralab.data.readers.table import FILE_COLUMNS, MISSING, Table, is_number, plain
 from eralab.errors import UsageError, suggest
 from eralab.models.geometry import Shape
 
@@ -49,13 +46,22 @@ class Columns:
             index
             for index in range(table.width)
             if index not in (self.image, self.split)
-            and not (self.names and self.names[index] in SERIAL_COLUMNS and (self.names[index] or index == 0))
+            and not (
+                self.names and self.names[index] in SERIAL_COLUMNS and (self.names[index].endswith("id") or index == 0)
+            )
         ]
 
     @property
     def notes(self) -> list[str]:
-        name, lines = self.table.path.name, self.table.above
-        return [f"Skipped above the table in {name}: line{'s' * (len(lines) > 1)} {some(lines)}."] if lines else []
+        name, lines, header = self.table.path.name, self.table.above, self.table.header
+        notes = [f"Skipped above the table in {name}: line{'s' * (len(lines) > 1)} {some(lines)}."] if lines else []
+        if header and self.image is None:
+            if self.label is not None and self.names[self.label] != "label":
+                notes.append(f"The labels in {name} are the column {header[self.label]}.")
+            unused = set(range(len(header))) - {self.label, self.split, *self.inputs}
+            if ignored := [header[index] for index in sorted(unused) if header[index]]:
+                notes.append(f"Ignored in {name}: the column{'s' * (len(ignored) > 1)} {some(ignored)}.")
+        return notes
 
     def _named(self, names: tuple[str, ...]) -> int | None:
         return next((self.names.index(name) for name in names if name in self.names), None)
@@ -69,16 +75,23 @@ class Columns:
             if (found := self._named((plain(str(chosen)),))) is None:
                 raise UsageError(f"{table.path} has no column {chosen}. {suggest(chosen, table.header[:20])}")
             return found
-        if len(named := [index for index, name in enumerate(self.names) if name in LABEL_COLUMNS]) > 1:
-            raise self._unsure(named)
-        if named or self._holds_only_inputs():
-            return named[0] if named else None
+        known = bool(self.names and self.options.columns)
+        free = sorted(set(self.free) - set(self.inputs)) if known else self.free
+        coordinate = "y" if "x" in self.names and len(self.free) > 2 else None
+        named = [i for i in free if self.names and self.names[i] in LABEL_COLUMNS and self.names[i] != coordinate]
+        if len(likely := named or (free if known else [])) > 1:
+            raise self._unsure(likely)
+        if likely or known:
+            return likely[0] if likely else None
+        cells = {index: table.first.cells[index].strip() for index in free if self.image is None}
+        if words := [index for index, cell in cells.items() if not (is_number(cell) or cell.casefold() in MISSING)]:
+            return words[-1] if words[0] != free[0] else words[0]
+        if self._holds_only_inputs():
+            return None
         if self.image is not None:
             if len(self.free) > 1:
                 raise self._unsure(self.free)
             return self.free[0]
-        if words := [index for index in self.free if not is_number(table.first.cells[index])]:
-            return words[-1] if words[0] != self.free[0] else words[0]
         return self._label_among_numbers()
 
     def _holds_only_inputs(self) -> bool:
@@ -130,6 +143,9 @@ class Columns:
             splits.append(split if self.split is None else split_named(cells[self.split]))
             if self.split is not None and not splits[-1]:
                 raise UsageError(f"{self.table.at(line, self.split)}: {cells[self.split]!r} is not train, val or test.")
+        lone = len(labels) > 9 and labels[0] not in labels[1:] and not is_number(labels[0])
+        if lone and not self.table.header and self.image is None:
+            raise UsageError(f"{self.table.at(lines[0])} looks like a header. Call its {labels[0]!r} column `label`.")
         return None if self.label is None else labels, splits, lines
 
     @cached_property
@@ -159,10 +175,10 @@ class Columns:
         return Part(self.table.path, lambda: self._numbers(place), labels, splits, place)
 
     def _numbers(self, place: Callable[[int], str]) -> Iterator[Array]:
-        columns, options, rows = self.inputs, self.options, iter(self.table)
+        columns, options = self.inputs, self.options
         shape = options.shape if options.shape and math.prod(options.shape) == len(columns) else None
         if options.channels == "auto" and (
-            shape[0] == 3 if shape else len(columns) % 3 == 0 and _side(len(columns) // 3)
+            shape[0] == 3 and len(shape) > 2 if shape else len(columns) % 3 == 0 and _side(len(columns) // 3)
         ):
             raise UsageError(
                 f"{self.table.path} has {len(columns):,} numbers in a row, as colour images would. Set data.channels "
@@ -173,26 +189,8 @@ class Columns:
             stored = (3, side, side) if options.channels == "first" else (side, side, 3)
         elif not shape and (side := _side(len(columns))) and options.channels == "auto":
             stored = (side, side)
-        batches = iter(lambda: list(islice(rows, max(2**18 // len(columns), 1))), [])
-        chunks = (self._parse(batch, columns).reshape(-1, *stored) for batch in batches)
+        chunks = (chunk.reshape(-1, *stored) for chunk in read_numbers(self.table, columns))
         return conformed(chunks, options.shape, options.channels, place)
-
-    def _parse(self, rows: list[Row], columns: list[int]) -> Array:
-        pick = itemgetter(*columns, columns[0])  # which gives a tuple even for one column
-        point = "." if self.table.separator != "," else ","  # a comma is a decimal point only if it does not separate
-        lines = ["\t".join(pick(row.cells)).replace(",", point).replace("\N{MINUS SIGN}", "-") for row in rows]
-        try:
-            return np.loadtxt(lines, delimiter="\t", comments=None, ndmin=2).reshape(len(rows), len(columns) + 1)[
-                :, :-1
-            ]
-        except ValueError:
-            for line, cells in rows:
-                for column in columns:
-                    if not is_number(cell := cells[column]) or "\t" in cell or point in cell.replace(".", ""):
-                        raise UsageError(f"{self.table.at(line, column)}: {cell!r} is not a number.") from None
-            raise UsageError(
-                f"{self.table.at(rows[0].line)} or a line soon after it holds more than numbers."
-            ) from None
 
     def image_paths(self) -> list[str]:
         """A name is taken from the table's folder. Failing that, it is sought below it, with or without a suffix."""

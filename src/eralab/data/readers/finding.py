@@ -23,12 +23,12 @@ def is_npz(name: str) -> bool:
 def find(path: Path, options: Options, fewest_classes: int = 2) -> Reading:
     if not path.exists():
         raise UsageError(f"There is no {path}.")
-    if path.is_file() and is_idx(path.name):
-        raise UsageError(f"IDX files come in pairs. Give their folder, {path.parent}.")
     if path.is_file():
-        if not (is_table(path.name) or is_npz(path.name)):
-            raise UsageError(f"{path} is not a data set. eralab reads {KINDS}.")
-        return _read_file(path, options, None)
+        if is_table(path.name) or is_npz(path.name):
+            return _read_file(path, options, None)
+        if is_idx(path.name):
+            raise UsageError(f"IDX files come in pairs. Give their folder, {path.parent}.")
+        raise UsageError(f"{path} is not a data set. eralab reads {KINDS}.")
     if found := read_folders(path, options, 2):
         return found
     with reading(path):

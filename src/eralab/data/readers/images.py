@@ -7,13 +7,17 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from eralab.data.handwriting import WORKING_SIDE, Form, bring_to_form, has_form
 from eralab.data.readers.base import CHUNK, Array, Channels, Options, Part, channels_first, narrowed, natural, reading
 from eralab.errors import UsageError
 from eralab.models.geometry import Shape, show
+
+State = Literal["as given", "brought to form", "blank", "unreadable"]
 
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 READABLE = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
@@ -91,6 +95,15 @@ def to_array(image: Image.Image, shape: Shape) -> Array:
     return np.asarray(image).reshape(*shape[1:], -1).transpose(2, 0, 1)
 
 
+def read_image(path: str, shape: Shape, form: Form | None) -> tuple[Array, State]:
+    image = open_image(path, WORKING_SIDE // 2 if form else max(shape))
+    values = to_array(image, shape)
+    if not form or (image.size[::-1] == shape[1:] and has_form(values[0], form)):
+        return values, "as given"
+    brought = bring_to_form(image, shape[1:], form)
+    return (np.zeros_like(values), "blank") if brought is None else (brought[None], "brought to form")
+
+
 def conformed(
     chunks: Iterator[Array], shape: Shape | None, channels: Channels, place: Callable[[int], str]
 ) -> Iterator[Array]:
@@ -124,7 +137,7 @@ def image_part(
         shape = options.shape or (3, *_usual_size(training or paths, options.model_size))
 
         def decode(some: Sequence[str]) -> list[Array]:
-            return [to_array(open_image(path, max(shape)), shape) for path in some]
+            return [read_image(path, shape, options.form)[0] for path in some]
 
         step = min(max(CHUNK // int(np.prod(shape)), 64), 1024)
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # Pillow decodes without the interpreter's lock

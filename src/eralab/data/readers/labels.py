@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from eralab.data.readers.base import natural, some
-from eralab.data.readers.table import is_number
+from eralab.data.readers.table import MISSING, is_number
 from eralab.errors import UsageError
 
-MISSING = ("", "nan", "n/a", "#n/a", "null", "?")
 TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 
 

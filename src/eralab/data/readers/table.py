@@ -14,6 +14,7 @@ from eralab.errors import UsageError
 
 SUFFIXES = (".csv", ".tsv")
 NUMBER = re.compile(r"[-+−]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")  # noqa: RUF001 (a true minus sign)
+MISSING = ("", "nan", "n/a", "#n/a", "null", "?")
 FILE_COLUMNS = {"file", "filename", "filepath", "path", "image", "imagename", "imagepath", "imageid", "img", "id"}
 
 
@@ -73,6 +74,10 @@ class Table:
         counting = len(numbers) > 7 and numbers[0] in ("0", "1") and all(map(str.isdecimal, numbers))
         if counting and all(int(b) - int(a) == 1 for a, b in pairwise(numbers)):
             return False  # pandas numbers the columns that have no name
+        if "label" in map(plain, cells):
+            return False  # the other columns may be named by year or wavelength
+        if numbers:
+            numbers += [cell for cell in cells if cell.strip() and cell.strip().casefold() in (*MISSING, "na")]
         return len(numbers) >= max(self.width / 2, 1) or len(numbers) > 2
 
     def _rows_from(self, line: int) -> Iterator[Row]:
