@@ -11,6 +11,8 @@ import tempfile
 
 import eralab
 
+from measuring import header, row
+
 SAMPLER_SEEDS = range(3)
 
 
@@ -21,13 +23,13 @@ def search(prune, seed):
 
 
 if __name__ == "__main__":
-    print("| pruning | best validation accuracy, by sampler seed | mean | epochs |\n| --- | --- | --- | --- |")
+    header("pruning", "best validation accuracy, by sampler seed", "mean", "epochs")
     for prune in (False, True):
         winners = [search(prune, seed) for seed in SAMPLER_SEEDS]
         scores, epochs = ([winner[key] for winner in winners] for key in ("val/acc", "epochs"))
-        cells = (
+        row(
+            "on" if prune else "off",
             ", ".join(f"{score:.2%}" for score in scores),
             f"{statistics.mean(scores):.2%}",
             ", ".join(map(str, epochs)),
         )
-        print(f"| {'on' if prune else 'off'} | {' | '.join(cells)} |", flush=True)

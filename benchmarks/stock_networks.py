@@ -89,7 +89,7 @@ LAYERS = {
         *(*normed(64, 128, padding=0), nn.AdaptiveAvgPool2d(1), *dense(None, 128)),
     ],
     "quick_cnn": lambda: [
-        *(nn.Conv2d(1, 16, 6, 2), nn.ReLU(), nn.Conv2d(16, 32, 4, 2), nn.ReLU(), nn.Flatten()),
-        *(nn.Linear(800, 128, bias=False), nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, 10)),
+        *(nn.Conv2d(1, 32, 7, 3), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.ReLU(), nn.Flatten()),
+        *(nn.Linear(1152, 128, bias=False), nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, 10)),
     ],
 }

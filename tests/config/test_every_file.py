@@ -51,7 +51,9 @@ def test_every_training_rule_learns_digits(choice):
 
 @pytest.mark.parametrize("choice", choices("experiment"))
 def test_every_experiment_learns_digits(choice):
-    assert eralab.train([*SHORT, "data.fraction=0.1", choice, "trainer.max_epochs=2"]).summary["val/acc"] > 0.6
+    fraction = 0.03 if choice.endswith("_best") else 0.1  # the largest networks, and the quickest to learn
+    run = eralab.train([*SHORT, choice, "data=mnist", f"data.fraction={fraction}", "trainer.max_epochs=2"])
+    assert run.summary["val/acc"] > 0.6
 
 
 @pytest.mark.parametrize("choice", choices("debug"))
