@@ -1,7 +1,6 @@
 """Running the two sides of a comparison, each in a process of its own."""
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -12,6 +11,11 @@ from pathlib import Path
 from eralab import Run
 
 SAME_WORK = ["optimizer=adam", "schedule=constant", "report=false"]
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def python(*arguments):
@@ -52,11 +56,8 @@ def timed(work, repeats=1):
 
 
 def peak_megabytes(*arguments):
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{arguments} failed")
-    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    """Through a small parent, because a child's peak starts from its parent's."""
+    return int(python("-c", PEAK, sys.executable, *arguments)) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def header(*titles):

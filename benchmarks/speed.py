@@ -20,7 +20,19 @@ from eralab.data import mnist
 from eralab.hardware import best_precision, choose_device, device_name
 from eralab.runs.folder import RunFolder
 
-from measuring import SAME_WORK, header, our_epoch, python, ratio_row, row, script, stock_epoch, timed, train
+from measuring import (
+    SAME_WORK,
+    header,
+    our_epoch,
+    peak_megabytes,
+    python,
+    ratio_row,
+    row,
+    script,
+    stock_epoch,
+    timed,
+    train,
+)
 from own_data import own_data
 from stock_networks import LAYERS
 
@@ -101,7 +113,7 @@ eralab.train(["+callbacks.leave._target_=__main__.Leave", f"hydra.run.dir='{temp
 
 
 def startup(scratch):
-    """The default run, against the imports that it cannot avoid. Each is the median of five."""
+    """The default run, against the imports that it cannot avoid. The two take seven turns, and the medians count."""
     run, digit = train(scratch, "trainer.max_epochs=1", "report=false"), scratch / "digit.png"
     Image.fromarray(mnist().val.gather(slice(1))[0][0, 0].numpy()).save(digit)
     header("command", "time", "importing", "time", "more")
@@ -110,11 +122,34 @@ def startup(scratch):
         ("`eralab predict`, one image", ["-m", "eralab", "predict", run.path, digit], "torch", ""),
     ):
         commands = ours, ["-c", f"import os, {library}; {ending}"]
-        mine, floor = (timed(lambda command=command: python(*command), 5) for command in commands)
+        turns = [[timed(lambda command=command: python(*command)) for command in commands] for _ in range(7)]
+        mine, floor = map(statistics.median, zip(*turns, strict=True))
         row(name, f"{mine:.2f} s", library, f"{floor:.2f} s", f"{mine - floor:.2f} s")
 
 
-PARTS = {part.__name__: part for part in (epochs, others, speedrun, sweep, overhead, compare, startup, own_data)}
+def default(scratch):
+    """The default command, whole. It writes its summary last before it starts on the report."""
+    peak = peak_megabytes("-m", "eralab", "train", f"hydra.run.dir='{scratch}'")
+    page, summary = ((scratch / name).stat() for name in ("report.html", "summary.json"))
+    print(f"The default run: {Run(scratch).summary['train_seconds']:.1f} s, {peak:.0f} MB at its peak")
+    print(f"Its report: {page.st_mtime - summary.st_mtime:.1f} s, {page.st_size / 1e6:.1f} MB")
+
+
+def memory(scratch):
+    header("a sweep of short `mlp` jobs", "peak memory")
+    for jobs in (10, 100):
+        grid = ["model=mlp", "trainer.max_epochs=1", "data.fraction=0.01", "trainer.limit_val_batches=1", "test=false"]
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            peak = peak_megabytes(
+                "-m", "eralab", "train", "-m", *grid, f"seed=range({jobs})", f"hydra.sweep.dir='{folder}'"
+            )
+        row(f"{jobs} jobs", f"{peak:.0f} MB")
+
+
+PARTS = {
+    part.__name__: part
+    for part in (epochs, default, others, speedrun, sweep, overhead, memory, compare, startup, own_data)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
