@@ -36,14 +36,14 @@ def train(scratch, *overrides):
 
 
 def stock_epoch(model, batch, epochs, *options):
-    """The first epoch warms up, and the median of the rest counts."""
-    return statistics.median(script("stock.py", model, "--batch-size", batch, "--epochs", epochs, *options)[0][1:])
+    """On both sides the quickest epoch counts, since whatever else the machine does can only add time."""
+    return min(script("stock.py", model, "--batch-size", batch, "--epochs", epochs, *options)[0])
 
 
 def our_epoch(scratch, model, batch, epochs, *overrides):
     sizes = [f"data.batch_size={batch}", f"trainer.max_epochs={epochs}"]
     run = train(scratch, *SAME_WORK, f"model={model}", *sizes, *overrides)
-    return statistics.median(row["seconds"] for row in run.metrics[1:])
+    return min(row["seconds"] for row in run.metrics)
 
 
 def timed(work, repeats=1):

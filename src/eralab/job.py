@@ -1,5 +1,6 @@
 """One run to carry out, and the choice between doing so in this process and starting ranks for it."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -43,9 +44,21 @@ class Job:
 
 
 def _train(job: Job) -> Path:
-    from eralab.training import train  # which takes seconds to import
-
-    return train(job)
+    collecting = gc.isenabled()
+    gc.disable()  # or a fifth of this import's seconds would go on searching a million new objects for garbage
+    try:
+        from eralab.training import train
+    finally:
+        if collecting:
+            gc.enable()
+    # A Trainer and its module hold each other, so only a collection frees their memory for a sweep's next job.
+    # With all older objects frozen, that takes milliseconds.
+    gc.freeze()
+    try:
+        return train(job)
+    finally:
+        gc.collect()
+        gc.unfreeze()
 
 
 def _devices_here(accelerator: str) -> int:

@@ -44,9 +44,9 @@ def attempt(job: Job) -> Outcome:
 @contextmanager
 def sharing_data() -> Iterator[None]:
     """A sweep's jobs share the data that they load. It may have changed by the next sweep, so it is dropped."""
-    from eralab.assembly import forget_shared_data  # which imports torch
-
     try:
         yield
     finally:
+        from eralab.assembly import forget_shared_data  # which imports torch
+
         forget_shared_data()
