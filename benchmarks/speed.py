@@ -101,14 +101,12 @@ def compare(scratch):
     print(f"`eralab compare` on 1,000 runs: {seconds:.2f} s")
 
 
-FIRST_STEP = """
-import os, sys, tempfile, eralab, lightning
+LEAVE = """
+import os, lightning
 
 class Leave(lightning.Callback):
     def on_train_batch_start(self, *args):
         os._exit(0)
-
-eralab.train(["+callbacks.leave._target_=__main__.Leave", f"hydra.run.dir='{tempfile.mkdtemp(dir=sys.argv[1])}'"])
 """
 
 
@@ -117,12 +115,14 @@ def startup(scratch):
     run, digit = train(scratch, "trainer.max_epochs=1", "report=false"), scratch / "digit.png"
     Image.fromarray(mnist().val.gather(slice(1))[0][0, 0].numpy()).save(digit)
     header("command", "time", "importing", "time", "more")
-    for name, ours, library, ending in (
-        ("`eralab train`, to its first step", ["-c", FIRST_STEP, scratch], "lightning", "os._exit(0)"),
-        ("`eralab predict`, one image", ["-m", "eralab", "predict", run.path, digit], "torch", ""),
+    (scratch / "leave.py").write_text(LEAVE)
+    for name, ours, library in (
+        ("`eralab train`, to its first step", ["train", "+callbacks.leave._target_=leave.Leave"], "lightning"),
+        ("`eralab predict`, one image", ["predict", run.path, digit], "torch"),
     ):
-        commands = ours, ["-c", f"import os, {library}; {ending}"]
-        turns = [[timed(lambda command=command: python(*command)) for command in commands] for _ in range(7)]
+        commands = ["-m", "eralab", *ours], ["-c", f"import os, {library}; os._exit(0)"]
+        with contextlib.chdir(scratch):
+            turns = [[timed(lambda command=command: python(*command)) for command in commands] for _ in range(7)]
         mine, floor = map(statistics.median, zip(*turns, strict=True))
         row(name, f"{mine:.2f} s", library, f"{floor:.2f} s", f"{mine - floor:.2f} s")
 
