@@ -1,5 +1,5 @@
 # @package _global_
-# The most accurate Fashion-MNIST recipe that trains in a quarter of an hour on two cores. It uses test-time augmentation.
+# Our most accurate Fashion-MNIST recipe, which trains in minutes on two cores. It uses test-time augmentation.
 defaults:
   - override /data: fashion_mnist
   - override /model: deep_cnn
@@ -21,9 +21,9 @@ optimizer:
   weight_decay: 0.2
   iterations: 3
 schedule:
-  epochs: 40
+  epochs: 24
 trainer:
-  check_val_every_n_epoch: 10
+  check_val_every_n_epoch: 6
 tta:
   shift: 1
   flip: true

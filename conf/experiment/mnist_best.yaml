@@ -1,5 +1,5 @@
 # @package _global_
-# The most accurate MNIST recipe that trains in a few minutes on two cores. It uses test-time augmentation.
+# Our most accurate MNIST recipe, which trains in about three minutes on two cores. It uses test-time augmentation.
 defaults:
   - override /model: deep_cnn
   - override /optimizer: muon
