@@ -340,3 +340,9 @@ def test_unused_columns_and_an_unlabelled_test_table_are_named():
     notes = local("set").notes
     assert "Ignored in train.csv: the column id." in notes
     assert "Ignored, as it has no labels: the test data in test.csv." in notes
+
+
+def test_a_class_called_train_is_kept_in_the_train_folder():
+    for split in ("train", "test"):
+        as_folders(f"set/{split}", INPUTS, np.array(["bus", "car", "train"])[LABELS])
+    assert local("set").train.labels.bincount().tolist() == [10, 10, 10]

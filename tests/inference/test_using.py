@@ -197,3 +197,12 @@ def test_a_runs_own_table_is_neither_scored_as_new_nor_overwritten(capsys):
 
     scores = run.evaluate(data=write("table.csv", lines))  # ten rows more, which changes its splits
     assert (scores["n"], scores["left_out"]) == (50 - 32, 32)
+
+
+@pytest.mark.parametrize("path", ["set", "set/list.csv"])
+def test_a_list_whose_label_column_had_to_be_named_is_not_overwritten(path):
+    images = [save_image(f"set/{number}.png", pixels) for number, pixels in enumerate(samples(30)[0])]
+    table = write("set/list.csv", ["file,kind,owner", *(f"{n}.png,{n % 3},{n % 2}" for n in range(30))])
+    run = eralab.train(["data=local", f"data.path={path}", "data.label=kind", "model=logreg", "report=false"])
+    assert main(["predict", str(run.path), str(images[0]), "-o", str(table)]) == 2
+    assert table.read_text().startswith("file,kind,owner")

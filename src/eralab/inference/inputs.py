@@ -37,9 +37,10 @@ def as_paths(inputs: Paths) -> list[Path]:
     return [Path(one).expanduser() for one in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
 
 
-def reader_options(model: Trained) -> Options:
+def reader_options(model: Trained, labelled: bool = False) -> Options:
     own = model.config.data.arguments
-    return Options(model.spec.shape, own.get("channels", "auto"), columns=model.spec.columns)
+    label = own.get("label") if labelled else None
+    return Options(model.spec.shape, own.get("channels", "auto"), label, columns=model.spec.columns)
 
 
 def batches(model: Trained, inputs: Paths, raw: bool) -> Iterator[tuple[list[Sample], Tensor | None]]:

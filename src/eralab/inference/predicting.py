@@ -48,8 +48,9 @@ def check_output(output: Path, model: Trained, inputs: Paths) -> None:
     if (folder := RunFolder(output.parent)).config_file.exists():
         needed["a run's record"] = [folder.path / "metrics.csv"]
     if data := model.config.data.arguments.get("path"):
-        with suppress(UsageError):  # the data has moved
-            needed["this run's data"] = [Path(data), *map(Path, find(Path(data), reader_options(model)).files)]
+        needed["this run's data"].append(Path(data))
+        with suppress(UsageError):  # the data has moved or changed
+            needed["this run's data"] += map(Path, find(Path(data), reader_options(model, labelled=True)).files)
     for role, files in needed.items():
         if any(file.exists() and output.samefile(file) for file in files):
             raise UsageError(f"{output} is {role}, and would be lost. Choose another output.")

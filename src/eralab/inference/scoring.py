@@ -85,7 +85,7 @@ def _other_data(model: Trained, split: str, path: Path, raw: bool, trained_on: T
     spec, config = model.spec, model.config.data
     if spec.peak is None:
         raise UsageError("This run's LightningDataModule prepares its own inputs, so eralab cannot read files for it.")
-    options = replace(reader_options(model), label=config.arguments.get("label"))
+    options = reader_options(model, labelled=True)
     splits, _ = read_splits(path, options, spec.classes, fewest_classes=1)
     if train := splits.get("train") or splits.get(None):
         whole = Dataset(train=train, val=splits.get("val"), test=splits.get("test"), classes=spec.classes)

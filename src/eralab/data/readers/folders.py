@@ -37,7 +37,7 @@ def _placement(images: list[Steps]) -> Callable[[Steps], tuple[str, str | None] 
         tops |= deep
 
     def under_split(steps: Steps) -> tuple[str, str | None] | None:
-        inside = steps[2:] if steps[1] == steps[0] else steps[1:]  # unpacking may double a folder
+        inside = steps[2:] if len(steps) > 3 and steps[1] == steps[0] else steps[1:]  # unpacking may double a folder
         return (inside[0], tops[steps[0]]) if tops[steps[0]] and len(inside) > 1 else None
 
     # A class may be called "train", as in a set of vehicles. A split's folder holds further folders, or stands alone.
