@@ -1,6 +1,8 @@
 """The part of `make bench` that reads a user's files: digits saved as PNG images and as arrays."""
 
 import os
+import shutil
+import statistics
 
 import numpy as np
 from PIL import Image
@@ -14,6 +16,11 @@ def save_images(root, split, count):
     for number, (pixels, label) in enumerate(zip(*split.gather(slice(count)), strict=True)):
         (root / str(int(label))).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels[0].numpy()).save(root / str(int(label)) / f"{number}.png")
+
+
+def first_reading(file, cache):
+    shutil.rmtree(cache)
+    return timed(lambda: local(str(file)))
 
 
 def own_data(scratch):
@@ -34,7 +41,7 @@ def own_data(scratch):
     for count in (60_000, 600_000):
         file, runs = scratch / f"{count}.npz", []
         np.savez(file, x=np.resize(inputs, (count, 28, 28)), y=np.resize(labels, count))
-        reading = timed(lambda file=file: local(str(file)))
+        reading = statistics.median(first_reading(file, scratch / "cache") for _ in range(5))
         options = [*SAME_WORK, "model=tiny_cnn", "data=local", f"data.path={file}", "trainer.max_epochs=2"]
         whole = timed(lambda runs=runs, options=options: runs.append(train(scratch, *options)))
         row(f"{count:,}", f"{reading:.2f} s", f"{whole:.1f} s", f"{runs[0].metrics[1]['seconds']:.2f} s")

@@ -85,7 +85,7 @@ def _takes_inputs(parser: Parser) -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    atexit.register(gc.freeze)  # spares Python half a second of collecting torch's objects as it exits
+    atexit.register(gc.freeze)  # spares Python collecting torch's objects as it exits
     root, parsers = build_parsers()
     # Only a command's own parser lets options stand between overrides.
     own = parsers.get(argv[0]) if argv else None

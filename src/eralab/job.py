@@ -45,14 +45,14 @@ class Job:
 
 def _train(job: Job) -> Path:
     collecting = gc.isenabled()
-    gc.disable()  # or a fifth of this import's seconds would go on searching a million new objects for garbage
+    gc.disable()  # or this import would search its new objects for garbage again and again
     try:
         from eralab.training import train
     finally:
         if collecting:
             gc.enable()
     # A Trainer and its module hold each other, so only a collection frees their memory for a sweep's next job.
-    # With all older objects frozen, that takes milliseconds.
+    # With all older objects frozen, it has only this job's to search.
     gc.freeze()
     try:
         return train(job)

@@ -32,6 +32,7 @@ class Stored:
     classes: Sequence[str]
     notes: list[str]
     columns: Sequence[str] | None
+    files: list[str]
 
 
 @contextmanager
@@ -61,7 +62,8 @@ def cached(source: Path, found: Reading, options: Options) -> Stored:
         about = json.loads((folder / "about.json").read_bytes())
         labels, splits, digests = np.load(folder / "samples.npy")
         inputs = np.memmap(folder / "inputs", about["dtype"], "r", shape=tuple(about["shape"]))
-    return Stored(Split(inputs, labels, digests), splits, about["classes"], found.notes + about["notes"], found.columns)
+    notes = found.notes + about["notes"]
+    return Stored(Split(inputs, labels, digests), splits, about["classes"], notes, found.columns, found.files)
 
 
 def _digest(*values: object) -> str:

@@ -80,11 +80,11 @@ def _sources(path: Path, options: Options) -> Iterable[str | Part]:
         yield from images
     elif is_npz(path.name):
         yield from read_npz(path, options).parts()
-    elif is_idx(path.name) and not is_table(path.name):
-        yield idx_part(path, None, None, options)
     elif is_table(path.name):
         columns = Columns(Table(path), options)
         yield from [columns.numbers_part(None)] if columns.image is None else columns.image_paths()
+    elif is_idx(path.name):
+        yield idx_part(path, None, None, options)
     else:
         yield str(path)
 

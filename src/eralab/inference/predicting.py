@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eralab.data.readers.finding import find
+from eralab.data.readers.images import State
 from eralab.errors import UsageError
 from eralab.hardware import exact
 from eralab.inference.checkpoint import Trained
@@ -25,7 +26,7 @@ class Prediction(NamedTuple):
     label: str | None
     confidence: float | None
     probabilities: dict[str, float]
-    state: str  # "as given", "brought to form", "blank" or "unreadable"
+    state: State
     problem: str | None  # why it is unreadable
 
 
@@ -46,7 +47,7 @@ def check_output(output: Path, model: Trained, inputs: Paths) -> None:
         return
     needed = {"an input": as_paths(inputs), "a run's record": [], "this run's data": []}
     if (folder := RunFolder(output.parent)).config_file.exists():
-        needed["a run's record"] = [folder.path / "metrics.csv"]
+        needed["a run's record"] = [folder.metrics_file]
     if data := model.config.data.arguments.get("path"):
         needed["this run's data"].append(Path(data))
         with suppress(UsageError):  # the data has moved or changed

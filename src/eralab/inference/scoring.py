@@ -13,6 +13,7 @@ from eralab.assembly import load_data
 from eralab.data.batches import Batch, Batches, Data
 from eralab.data.foreign import ForeignData
 from eralab.data.own import read_splits
+from eralab.data.readers.images import is_image
 from eralab.data.splits import HELD_OUT, Dataset, Split, check_range, joined
 from eralab.errors import UsageError
 from eralab.hardware import exact
@@ -86,7 +87,7 @@ def _other_data(model: Trained, split: str, path: Path, raw: bool, trained_on: T
     if spec.peak is None:
         raise UsageError("This run's LightningDataModule prepares its own inputs, so eralab cannot read files for it.")
     options = reader_options(model, labelled=True)
-    splits, _ = read_splits(path, options, spec.classes, fewest_classes=1)
+    splits, stored = read_splits(path, options, spec.classes, fewest_classes=1)
     if train := splits.get("train") or splits.get(None):
         whole = Dataset(train=train, val=splits.get("val"), test=splits.get("test"), classes=spec.classes)
         # The very files that the run was trained from are divided as they were then.
@@ -100,7 +101,7 @@ def _other_data(model: Trained, split: str, path: Path, raw: bool, trained_on: T
     check_range(next(given.chunks()).numpy(), spec.peak, str(path), "the training data")
     if not (new := ~torch.isin(given.digests, trained_on)).any():
         raise UsageError(f"Every sample in {path} is a training sample, so a score on them would mean nothing.")
-    if spec.form and not raw:
+    if spec.form and not raw and any(map(is_image, stored.files)):
         chosen = read_splits(path, replace(options, form=spec.form), spec.classes, fewest_classes=1)[0][name]
     changed = new & (chosen.digests != given.digests)
     return chosen.subset(new), {"left_out": int((~new).sum()), "brought_to_form": int(changed.sum())}

@@ -66,9 +66,12 @@ def _read_files(root: Path, files: Sequence[Path], options: Options) -> Reading:
             f"{root} holds {some([file.name for file in files], 6)}. "
             "Give one file, or have one with train, val or test in its name for each split."
         )
-    if (train := next((file for file in chosen if chosen[file] == "train"), None)) and not options.columns:
-        options = replace(options, columns=_read_file(train, options, "train").columns)
-    readings = [_read_file(file, options, split) for file, split in chosen.items()]
+    train = next((_read_file(file, options, split) for file, split in chosen.items() if split == "train"), None)
+    if train and not options.columns:
+        options = replace(options, columns=train.columns)
+    readings = [
+        train if train and split == "train" else _read_file(file, options, split) for file, split in chosen.items()
+    ]
     notes = [note for one in readings for note in one.notes]
     if ignored := [file.name for file in files if file not in chosen]:
         notes.append(f"Ignored, as no split is in the name: {some(ignored)}.")
