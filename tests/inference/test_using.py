@@ -160,6 +160,7 @@ def test_using_a_model_never_imports_lightning(digits):
 
 def test_named_columns_are_matched_by_name_in_every_split_and_in_prediction():
     rows = [{"length": n % 7, "width": n % 2 * 5 + n / 99, "class": "ab"[n % 2], "remark": "fine"} for n in range(40)]
+    rows = [row | {"owner": "lab"} for row in rows]
 
     def save(path, *names):
         return write(path, [",".join(names), *(",".join(str(row[name.lower()]) for name in names) for row in rows)])
@@ -169,7 +170,8 @@ def test_named_columns_are_matched_by_name_in_every_split_and_in_prediction():
     run = eralab.train(["data=local", "data.path=iris", "model=logreg", "report=false"])
     assert run.model().spec.columns == ["length", "width"]
     assert run.summary["data"]["test"] == local(str(plain)).train.fingerprint()
-    assert [one.probabilities for one in run.predict([mixed])] == [one.probabilities for one in run.predict([plain])]
+    for table in (mixed, save("new.csv", "remark", "width", "owner", "length")):
+        assert [one.probabilities for one in run.predict(table)] == [one.probabilities for one in run.predict(plain)]
     with pytest.raises(UsageError, match="no column length"):
         list(run.predict([save("short.csv", "width", "class")]))
 

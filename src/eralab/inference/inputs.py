@@ -81,7 +81,7 @@ def _sources(path: Path, options: Options) -> Iterable[str | Part]:
     elif is_npz(path.name):
         yield from read_npz(path, options).parts()
     elif is_table(path.name):
-        columns = Columns(Table(path), options)
+        columns = Columns(Table(path), options, labelled=False)
         yield from [columns.numbers_part(None)] if columns.image is None else columns.image_paths()
     elif is_idx(path.name):
         yield idx_part(path, None, None, options)

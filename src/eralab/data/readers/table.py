@@ -1,6 +1,7 @@
 """Finding the table in a CSV file as people save it: its separator, its header and where it begins."""
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -36,6 +37,11 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+def square_side(count: int) -> int:
+    """The side of a square image with so many pixels, or 0. Fewer than 7x7 numbers are taken for features."""
+    return side if (side := math.isqrt(count)) ** 2 == count and side >= 7 else 0
+
+
 class Table:
     """`header` is empty if there is none, and `above` lists the lines of a title over the table."""
 
@@ -57,6 +63,7 @@ class Table:
         self.header = [cell.strip() for cell in header.cells] if header else []
         self.width = max(self.width, _width(self.header))
         self.header = (self.header + [""] * self.width)[: self.width] if header else []
+        self.names = [plain(name) for name in self.header]
         self.first = next(self._rows_from((header.line + 1) if header else head[start].line))
         self.above = [row.line for row in head[:start] if row.line < (header or self.first).line]
 
@@ -66,6 +73,15 @@ class Table:
     def at(self, line: int, column: int | None = None) -> str:
         name = "" if column is None else f", column {(self.header and self.header[column]) or column}"
         return f"{self.path}, line {line}{name}"
+
+    def named(self, *names: str) -> int | None:
+        """The column of the first of these plain names that the table has."""
+        return next((self.names.index(name) for name in names if name in self.names), None)
+
+    def pixels(self, columns: list[int]) -> list[int]:
+        """Those named like pixel0 or 1x1, in the order of their numbers."""
+        named = [index for index in columns if self.names and re.fullmatch(r"(pixel|\d+x)\d+", self.names[index])]
+        return sorted(named, key=lambda index: [int(number) for number in re.findall(r"\d+", self.names[index])])
 
     def _is_data(self, cells: list[str]) -> bool:
         if any(is_image(cell.strip()) for cell in cells):
