@@ -55,14 +55,21 @@ class Pool(nn.Module):
         if any(self.window.after):
             x = functional.pad(x, self.window.padding, value=-math.inf if self.mode == "max" else 0.0)
         if self.mode == "average" and x.is_cpu and x.ndim == 4 and x.dtype == torch.bfloat16 and x.shape[1] < 16:
-            # Too few channels to fill a vector register, so a convolution of ones is three times faster.
-            ones = torch.eye(x.shape[1], dtype=x.dtype)[:, :, None, None].expand(-1, -1, *self.window.kernel)
-            return torch.conv2d(x, ones, None, self.window.stride) / math.prod(self.window.kernel)
+            return self._average_of_few_channels(x)
         pool = getattr(functional, f"{'max' if self.mode == 'max' else 'avg'}_pool{x.ndim - 2}d")
         if x.ndim == 5 and x.dtype == torch.bfloat16:
             x = x.float()  # a CPU has no 3-D average pooling in bf16
         y: Tensor = pool(x, self.window.kernel, self.window.stride)
         return y
+
+    def _average_of_few_channels(self, x: Tensor) -> Tensor:
+        """They do not fill a vector register, so summing them by a convolution of ones is several times faster."""
+        (height, width), stride = self.window.kernel, self.window.stride
+        ones = torch.eye(x.shape[1], dtype=x.dtype)[:, :, None, None].expand(-1, -1, height, width)
+        if stride[1] == width and x.shape[3] % width == 0:  # a window's columns can pass for more channels
+            x, ones = (t.movedim(1, -1).unflatten(2, (-1, width)).flatten(3).movedim(-1, 1) for t in (x, ones))
+            stride = (stride[0], 1)
+        return torch.conv2d(x, ones, None, stride) / (height * width)
 
 
 class GlobalPool(nn.Module):
@@ -70,10 +77,11 @@ class GlobalPool(nn.Module):
 
     def __init__(self, shape: Shape, mode: PoolMode = "average") -> None:
         super().__init__()
-        self.axes = tuple(range(2, 2 + len(per_axis("kernel", 1, shape))))
+        self.axes = tuple(range(1, 1 + len(per_axis("kernel", 1, shape))))
         self.mode = mode
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x.movedim(1, -1)  # so that the gradient goes back with channels last, as a convolution left them
         return x.amax(self.axes) if self.mode == "max" else x.mean(self.axes)
 
 
