@@ -55,6 +55,18 @@ def others(scratch):
         ratio_row(f"`{model}`", batch, theirs=stock_epoch(model, batch, 2), ours=our_epoch(scratch, model, batch, 2))
 
 
+def foreign(scratch):
+    """Networks that are not made of eralab's layers."""
+    header("epoch at batch 500", "stock", "eralab", "ratio")
+    ours = our_epoch(scratch, "timm", 500, 2, "model.size=28")
+    ratio_row("`timm`'s ResNet-18 at 28x28", theirs=stock_epoch("timm", 500, 2), ours=ours)
+    for model in ("lenet5", "alexnet", "resnet"):
+        plain = ["~model.layers", "model._target_=stock_networks.build", f"+model.name={model}"]
+        with contextlib.chdir(Path(__file__).parent):  # where eralab finds that module
+            ours = our_epoch(scratch, "logreg", 500, 2, *plain)
+        ratio_row(f"the baseline's own `{model}` module", theirs=stock_epoch(model, 500, 2), ours=ours)
+
+
 def speedrun(scratch):
     """Both sides run their 20 seeds in one process."""
     theirs = script("record.py", "--seeds", 20)
@@ -148,7 +160,7 @@ def memory(scratch):
 
 PARTS = {
     part.__name__: part
-    for part in (epochs, default, others, speedrun, sweep, overhead, memory, compare, startup, own_data)
+    for part in (epochs, default, others, foreign, speedrun, sweep, overhead, memory, compare, startup, own_data)
 }
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Subset
 from torchmetrics.classification import MulticlassAccuracy
 from torchvision import datasets, transforms
 
-from stock_networks import LAYERS
+from stock_networks import LAYERS, build
 
 
 class Stock(lightning.LightningModule):
@@ -90,7 +90,7 @@ def job(options, root):
     trainer = lightning.Trainer(
         max_epochs=options.epochs, devices=1, logger=CSVLogger(root), callbacks=[clock], enable_progress_bar=False
     )
-    module = Stock(nn.Sequential(*LAYERS[options.model]()))
+    module = Stock(build(options.model))
     trainer.fit(module, DataLoader(train, size, shuffle=True, **workers), DataLoader(val, size, **workers))
     trainer.test(dataloaders=DataLoader(test, size, **workers), ckpt_path="best", verbose=False)
     return [end - start for start, end in zip(clock.marks, clock.marks[1:], strict=False)]
@@ -98,7 +98,7 @@ def job(options, root):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=LAYERS)
+    parser.add_argument("model", choices=[*LAYERS, "timm"])
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--batch-size", type=int, default=500)
     parser.add_argument("--jobs", type=int, default=1, help="repeat in this process, as a sweep would")

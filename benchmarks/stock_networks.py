@@ -93,3 +93,16 @@ LAYERS = {
         *(nn.Linear(1152, 128, bias=False), nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, 10)),
     ],
 }
+
+
+class Colour(nn.Module):
+    def forward(self, x):
+        return x.expand(-1, 3, -1, -1)
+
+
+def build(name):
+    if name == "timm":
+        import timm
+
+        return nn.Sequential(Colour(), timm.create_model("resnet18", num_classes=10))
+    return nn.Sequential(*LAYERS[name]())

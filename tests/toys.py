@@ -78,6 +78,24 @@ class Plain(nn.Module):
         return self.head(self.body(x))
 
 
+class Convolving(nn.Module):
+    """It flattens with `view`, which channels last would break, in the modes that `views` lists."""
+
+    def __init__(self, views=()):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2))
+        self.head, self.views, self.calls = nn.Linear(36, 3), views, 0
+
+    def forward(self, x):
+        self.maps, self.calls = (x := self.body(x)).detach(), self.calls + 1
+        return self.head(x.view(len(x), -1) if self.training in self.views else x.flatten(1))
+
+
+class Viewing(Classifier):
+    def training_step(self, batch, batch_idx):
+        return self.loss(self.network.head(self.network.body(batch[0]).view(-1, 36)), batch[1])
+
+
 class Chatty(Classifier):
     def __init__(self, scale: float = 1.0, **options):
         super().__init__(**options)

@@ -1,10 +1,15 @@
 """Each faster way to compute a layer computes the same function."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from torch.nn import functional
 
 from eralab.models import Dense, Pool, products
+from eralab.models.layout import try_channels_last
+
+from toys import Convolving
 
 
 def derivatives(function, x, weight):
@@ -33,10 +38,26 @@ def test_a_dense_layer_flattens_channels_first_whatever_the_layout(layout):
     torch.testing.assert_close(derivatives(layer, moved, layer.weight), derivatives(layer, x, layer.weight))
 
 
-@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (3, 2), ((2, 3), 1)])
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (3, 3), (3, 2), ((2, 3), 1), ((2, 3), (1, 3))])
 def test_average_pooling_of_few_bf16_channels_is_the_average(kernel, stride):
     x = torch.randn(4, 6, 9, 9).bfloat16().requires_grad_()
     ours, exact = Pool(x.shape[1:], kernel, stride, mode="average")(x), functional.avg_pool2d(x.float(), kernel, stride)
     push = torch.rand_like(exact)
     torch.testing.assert_close(ours, exact.bfloat16())
     torch.testing.assert_close(*(torch.autograd.grad((y * push).sum(), x) for y in (ours, exact)))
+
+
+@pytest.mark.parametrize("views", [(), (True,), (False,)])
+def test_a_researchers_network_gets_channels_last_only_if_it_can_take_it(views):
+    network, x = Convolving(views), torch.randn(5, 1, 8, 8)
+    before, chance = deepcopy(network), torch.get_rng_state()
+    try_channels_last(network, (1, 8, 8))
+    assert (network.calls, torch.get_rng_state().tolist()) == (0, chance.tolist())
+    for training in (True, False):
+        outputs = [one.train(training)(x) for one in (network, before)]
+        torch.testing.assert_close(*outputs)
+        gradients = [
+            torch.autograd.grad(y.sum(), one.parameters()) for y, one in zip(outputs, (network, before), strict=True)
+        ]
+        torch.testing.assert_close(*gradients)
+        assert network.maps.is_contiguous(memory_format=torch.channels_last) == (not views)

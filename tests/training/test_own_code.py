@@ -1,8 +1,11 @@
 """A researcher's own model, module and data."""
 
 import pytest
+import torch
 
 from eralab import UsageError
+
+from helpers import weights
 
 
 def test_any_nn_module_trains_even_with_a_lone_last_sample(train):
@@ -33,3 +36,10 @@ def test_a_lightning_datamodule_has_the_same_splits_whatever_the_seed(train):
     assert first.model().spec.classes == ["a", "b", "c"]
     with pytest.raises(UsageError, match="does its own augment"):
         train("data._target_=toys.Loaders", "data.augment.shift=1")
+
+
+def test_an_own_convolution_learns_the_same_in_either_layout(train):
+    own = ["~model.layers", "model._target_=toys.Convolving", "optimizer=sgd"]
+    fast, *others = (train(*own, *more) for more in ([], ["+model.views=[true]"], ["module._target_=toys.Viewing"]))
+    for other in others:
+        torch.testing.assert_close(weights(other), weights(fast), atol=1e-4, rtol=1e-4)

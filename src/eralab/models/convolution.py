@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from eralab.arguments import Count
 from eralab.models.geometry import Border, Shape, Sizes, Window, per_axis
+from eralab.models.layout import channels_last
 
 PAD_MODES = {"zeros": "constant", "wrap": "circular", "reflect": "reflect"}
 
@@ -54,11 +55,7 @@ class Conv(nn.Module):
         window, padding = self.window, self.window.before
         if self.fill != "zeros" or window.before != window.after:
             x, padding = self.pad(x), (0,) * len(padding)
-        if x.is_cpu and x.ndim == 4:
-            # Convolution and pooling run about three times faster in this layout. `contiguous` would
-            # not do: it leaves a one-channel input as it is, and the output then comes out channels first.
-            x = x.to(memory_format=torch.channels_last)
-        convolve = (torch.conv1d, torch.conv2d, torch.conv3d)[len(padding) - 1]
+        x, convolve = channels_last(x), (torch.conv1d, torch.conv2d, torch.conv3d)[len(padding) - 1]
         if self.bias is not None and self.bias.numel() > self.filters:
             return convolve(x, self.weight, None, window.stride, padding, window.dilation, self.groups) + self.bias
         bias = None if self.bias is None else self.bias.flatten()
