@@ -1,13 +1,15 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import eralab
 from eralab.cli import main
 from eralab.config.compose import compose
 
-from helpers import TOY
+from helpers import ROOT, TOY
 
 WITHOUT_TORCH = [
     ("+sed=1", "Did you mean seed?"),
@@ -59,6 +61,7 @@ def test_a_mistake_is_refused_in_a_few_lines_before_anything_is_written(override
 def test_help_and_misspellings_answer_without_importing_torch():
     script = f"""
 import contextlib, sys
+import eralab
 from eralab.cli import main
 for arguments in (["--help"], ["train", "--help"]):
     with contextlib.suppress(SystemExit):
@@ -81,3 +84,12 @@ def test_momentum_is_a_number_or_a_ramp():
     assert compose(["optimizer.momentum=0.5"])[0].optimizer.momentum == 0.5
     ramp = compose(["optimizer=sgd", "optimizer.momentum={start:0.5,end:0.9,epochs:4}"])[0].optimizer.momentum
     assert [ramp.at(epoch) for epoch in (0, 2, 9)] == pytest.approx([0.5, 0.7, 0.9])
+
+
+@pytest.mark.parametrize("top", ["", "# Mine.\n# @package _global_\n", "\ufeff# @package _global_\n"])
+def test_an_experiment_whose_package_line_hydra_would_miss_is_told_so(top, monkeypatch):
+    conf = shutil.copytree(ROOT / "conf", Path("conf").absolute())
+    monkeypatch.setattr("eralab.config.compose.CONF", conf)
+    (conf / "experiment" / "mine.yaml").write_text(f"{top}seed: 3\n", encoding="utf-8")
+    with pytest.raises(eralab.UsageError, match=r"mine\.yaml must begin `# @package _global_`"):
+        eralab.describe(["experiment=mine"])

@@ -87,6 +87,11 @@ def compose_raw(overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictCo
         (text[1:] if name in known else f"+{text}") if (name := _added_key(text)) else text
         for text in map(_quoted, overrides)
     ]
+    for name in (text.removeprefix("experiment=") for text in lenient if text.startswith("experiment=")):
+        file = CONF / "experiment" / f"{name}.yaml"
+        # Hydra would put the file's keys under `experiment`, and then complain of something else.
+        if os.path.isfile(file) and not re.match(rb"\s*#\s*@", file.read_bytes()):  # noqa: PTH113 (a long name)
+            raise UsageError(f"{file} must begin `# @package _global_`, before any comment or byte-order mark.")
     try:
         return loader.load_configuration("config", lenient, mode, from_shell=False)
     except HydraException as error:

@@ -53,7 +53,7 @@ class Space(Section):
 
 def load_space(name: str, overrides: Sequence[str]) -> tuple[Space, Config, Path | None]:
     """The definition, the configuration that its trials start from, and its folder if the user chose one."""
-    file = Path(name) if name.endswith((".yaml", ".yml")) else CONF / "search" / f"{name}.yaml"
+    file = Path(name) if name.lower().endswith((".yaml", ".yml")) else CONF / "search" / f"{name}.yaml"
     if not file.is_file():
         raise UsageError(f"There is no search {name}. {suggest(name, (p.stem for p in CONF.glob('search/*.yaml')))}")
     with hydra_session():
