@@ -60,11 +60,13 @@ def foreign(scratch):
     header("epoch at batch 500", "stock", "eralab", "ratio")
     ours = our_epoch(scratch, "timm", 500, 2, "model.size=28")
     ratio_row("`timm`'s ResNet-18 at 28x28", theirs=stock_epoch("timm", 500, 2), ours=ours)
-    for model in ("lenet5", "alexnet", "resnet"):
+    for model in ("lenet5", "resnet"):
         plain = ["~model.layers", "model._target_=stock_networks.build", f"+model.name={model}"]
-        with contextlib.chdir(Path(__file__).parent):  # where eralab finds that module
-            ours = our_epoch(scratch, "logreg", 500, 2, *plain)
-        ratio_row(f"the baseline's own `{model}` module", theirs=stock_epoch(model, 500, 2), ours=ours)
+        theirs = stock_epoch(model, 500, 2)
+        for last in (False, True):
+            with contextlib.chdir(Path(__file__).parent):  # where eralab finds that module
+                ours = our_epoch(scratch, "logreg", 500, 2, *plain, f"+module.channels_last={last}")
+            ratio_row(f"`{model}` in plain `torch.nn`" + ", channels last" * last, theirs=theirs, ours=ours)
 
 
 def speedrun(scratch):

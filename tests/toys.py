@@ -78,22 +78,15 @@ class Plain(nn.Module):
         return self.head(self.body(x))
 
 
-class Convolving(nn.Module):
-    """It flattens with `view`, which channels last would break, in the modes that `views` lists."""
-
-    def __init__(self, views=()):
-        super().__init__()
-        self.body = nn.Sequential(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2))
-        self.head, self.views, self.calls = nn.Linear(36, 3), views, 0
-
-    def forward(self, x):
-        self.maps, self.calls = (x := self.body(x)).detach(), self.calls + 1
-        return self.head(x.view(len(x), -1) if self.training in self.views else x.flatten(1))
+class Convolving(nn.Sequential):
+    def __init__(self):
+        super().__init__(
+            nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(36, 3)
+        )
+        self[4].register_forward_pre_hook(lambda _, inputs: LAYOUTS.add(inputs[0].stride(1)))
 
 
-class Viewing(Classifier):
-    def training_step(self, batch, batch_idx):
-        return self.loss(self.network.head(self.network.body(batch[0]).view(-1, 36)), batch[1])
+LAYOUTS = set()  # the strides between channels that Convolving has seen
 
 
 class Chatty(Classifier):

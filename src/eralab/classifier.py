@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from eralab.arguments import Fraction, NonNegative, Positive
 from eralab.data.batches import Batch
 from eralab.models.block import weights
+from eralab.models.layout import feed_channels_last
 from eralab.optim.objective import Loss, add_penalty_gradients, limit_norms, update_average
 from eralab.tally import Tally
 
@@ -35,6 +36,7 @@ class Classifier(LightningModule):
         max_norm: Positive | None = None,
         ema: Fraction | None = None,
         compile: bool = False,
+        channels_last: bool = False,
     ) -> None:
         super().__init__()
         if class_weights is not None and len(class_weights) != num_classes:
@@ -48,6 +50,8 @@ class Classifier(LightningModule):
         self.network, self.num_classes, self.make_optimizer = network, num_classes, make_optimizer
         self.loss = Loss(loss, label_smoothing, class_weights)
         self.l1, self.l2, self.max_norm, self.ema = l1, l2, max_norm, ema or 0.0
+        if channels_last:
+            feed_channels_last(network)
         self.average = deepcopy(network).requires_grad_(False) if ema else None
         if compile:
             network.compile()  # in place, so the weights keep their names

@@ -36,8 +36,6 @@ from eralab.inference.checkpoint import Trained, read_checkpoint
 from eralab.inference.scoring import Scores, score
 from eralab.job import Job
 from eralab.models.description import describe
-from eralab.models.layout import try_channels_last
-from eralab.models.timm import Timm
 from eralab.runs import provenance
 from eralab.runs.files import replace_file
 from eralab.runs.folder import RunFolder
@@ -160,9 +158,6 @@ class Training:
         if config.freeze.layers:
             callbacks.append(Freezing(config.freeze, network, self.course))
         self.description = describe(network, data.spec.shape)
-        # A researcher's own training step may use the network in ways that no trial covers. Timm has the layout.
-        if ranks.device.type == "cpu" and config.module.target.startswith("eralab.") and not isinstance(network, Timm):
-            try_channels_last(network, data.spec.shape)
         self.module = build_module(config, network, len(data.spec.classes))
         callbacks.append(Norms(network))
         pictures = config.callbacks.visualizer

@@ -61,7 +61,6 @@ def test_a_mistake_is_refused_in_a_few_lines_before_anything_is_written(override
 def test_help_and_misspellings_answer_without_importing_torch():
     script = f"""
 import contextlib, sys
-import eralab
 from eralab.cli import main
 for arguments in (["--help"], ["train", "--help"]):
     with contextlib.suppress(SystemExit):
@@ -86,7 +85,16 @@ def test_momentum_is_a_number_or_a_ramp():
     assert [ramp.at(epoch) for epoch in (0, 2, 9)] == pytest.approx([0.5, 0.7, 0.9])
 
 
-@pytest.mark.parametrize("top", ["", "# Mine.\n# @package _global_\n", "\ufeff# @package _global_\n"])
+@pytest.mark.parametrize(
+    "top",
+    [
+        "",
+        "# @package global\n",
+        "# @package _global_ # mine\n",
+        "# Mine.\n# @package _global_\n",
+        "\ufeff# @package _global_\n",
+    ],
+)
 def test_an_experiment_whose_package_line_hydra_would_miss_is_told_so(top, monkeypatch):
     conf = shutil.copytree(ROOT / "conf", Path("conf").absolute())
     monkeypatch.setattr("eralab.config.compose.CONF", conf)

@@ -208,3 +208,10 @@ def test_a_list_whose_label_column_had_to_be_named_is_not_overwritten(path):
     run = eralab.train(["data=local", f"data.path={path}", "data.label=kind", "model=logreg", "report=false"])
     assert main(["predict", str(run.path), str(images[0]), "-o", str(table)]) == 2
     assert table.read_text().startswith("file,kind,owner")
+
+
+def test_predict_needs_no_label_among_named_pixels():
+    header = ",".join(["label", "target", *(f"pixel{n}" for n in range(49))])
+    table = write("both.csv", [header, *(f"{n % 2},{n % 3},{','.join([str(n), *'012345' * 8])}" for n in range(30))])
+    run = eralab.train(["data=local", f"data.path={table}", "data.label=target", "model=logreg", "report=false"])
+    assert [len(one.probabilities) for one in run.predict(table)] == [3] * 30

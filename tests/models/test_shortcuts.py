@@ -1,15 +1,10 @@
 """Each faster way to compute a layer computes the same function."""
 
-from copy import deepcopy
-
 import pytest
 import torch
 from torch.nn import functional
 
-from eralab.models import Dense, Pool, products
-from eralab.models.layout import try_channels_last
-
-from toys import Convolving
+from eralab.models import Dense, GlobalPool, Pool, products
 
 
 def derivatives(function, x, weight):
@@ -47,17 +42,9 @@ def test_average_pooling_of_few_bf16_channels_is_the_average(kernel, stride):
     torch.testing.assert_close(*(torch.autograd.grad((y * push).sum(), x) for y in (ours, exact)))
 
 
-@pytest.mark.parametrize("views", [(), (True,), (False,)])
-def test_a_researchers_network_gets_channels_last_only_if_it_can_take_it(views):
-    network, x = Convolving(views), torch.randn(5, 1, 8, 8)
-    before, chance = deepcopy(network), torch.get_rng_state()
-    try_channels_last(network, (1, 8, 8))
-    assert (network.calls, torch.get_rng_state().tolist()) == (0, chance.tolist())
-    for training in (True, False):
-        outputs = [one.train(training)(x) for one in (network, before)]
-        torch.testing.assert_close(*outputs)
-        gradients = [
-            torch.autograd.grad(y.sum(), one.parameters()) for y, one in zip(outputs, (network, before), strict=True)
-        ]
-        torch.testing.assert_close(*gradients)
-        assert network.maps.is_contiguous(memory_format=torch.channels_last) == (not views)
+@pytest.mark.parametrize("mode", ["max", "average"])
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+def test_global_pooling_is_the_same_in_either_layout(layout, mode):
+    x = torch.randn(4, 6, 3, 5).to(memory_format=layout).requires_grad_()
+    ours, exact = GlobalPool(x.shape[1:], mode)(x), x.amax((2, 3)) if mode == "max" else x.mean((2, 3))
+    torch.testing.assert_close(*((y, *torch.autograd.grad(y.square().sum(), x)) for y in (ours, exact)))

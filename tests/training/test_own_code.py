@@ -6,6 +6,7 @@ import torch
 from eralab import UsageError
 
 from helpers import weights
+from toys import LAYOUTS
 
 
 def test_any_nn_module_trains_even_with_a_lone_last_sample(train):
@@ -40,6 +41,8 @@ def test_a_lightning_datamodule_has_the_same_splits_whatever_the_seed(train):
 
 def test_an_own_convolution_learns_the_same_in_either_layout(train):
     own = ["~model.layers", "model._target_=toys.Convolving", "optimizer=sgd"]
-    fast, *others = (train(*own, *more) for more in ([], ["+model.views=[true]"], ["module._target_=toys.Viewing"]))
-    for other in others:
-        torch.testing.assert_close(weights(other), weights(fast), atol=1e-4, rtol=1e-4)
+    usual = train(*own)
+    assert {9} == LAYOUTS
+    fast = train(*own, "+module.channels_last=true")
+    assert {9, 1} == LAYOUTS
+    torch.testing.assert_close(weights(fast), weights(usual), atol=1e-4, rtol=1e-4)

@@ -22,6 +22,7 @@ from eralab.errors import UsageError, require, suggest
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # a wheel, or a checkout
+PACKAGE_LINE = re.compile(rb"\s*#\s*@package +_global_\s*$", re.MULTILINE)
 
 
 def groups() -> dict[str, list[str]]:
@@ -87,11 +88,7 @@ def compose_raw(overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictCo
         (text[1:] if name in known else f"+{text}") if (name := _added_key(text)) else text
         for text in map(_quoted, overrides)
     ]
-    for name in (text.removeprefix("experiment=") for text in lenient if text.startswith("experiment=")):
-        file = CONF / "experiment" / f"{name}.yaml"
-        # Hydra would put the file's keys under `experiment`, and then complain of something else.
-        if os.path.isfile(file) and not re.match(rb"\s*#\s*@", file.read_bytes()):  # noqa: PTH113 (a long name)
-            raise UsageError(f"{file} must begin `# @package _global_`, before any comment or byte-order mark.")
+    _check_package_line(lenient)
     try:
         return loader.load_configuration("config", lenient, mode, from_shell=False)
     except HydraException as error:
@@ -102,6 +99,16 @@ def compose_raw(overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictCo
         raise UsageError(
             f"Unknown key {found[1]}. {hint}\nTo add an option that no file sets, put + before it."
         ) from None
+
+
+def _check_package_line(overrides: Sequence[str]) -> None:
+    """Without it, Hydra would put an experiment's keys under `experiment`, and then complain of something else."""
+    chosen = [text.removesuffix(".yaml") for text in overrides]
+    for file in CONF.glob("experiment/*.yaml"):
+        if f"experiment={file.stem}" in chosen and not PACKAGE_LINE.match(file.read_bytes()):
+            raise UsageError(
+                f"{file} must begin `# @package _global_`, on a line of its own, before any comment or byte-order mark."
+            )
 
 
 def resolve(composed: DictConfig) -> Config:

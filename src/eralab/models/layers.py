@@ -77,12 +77,14 @@ class GlobalPool(nn.Module):
 
     def __init__(self, shape: Shape, mode: PoolMode = "average") -> None:
         super().__init__()
-        self.axes = tuple(range(1, 1 + len(per_axis("kernel", 1, shape))))
+        self.axes = tuple(range(2, 2 + len(per_axis("kernel", 1, shape))))
         self.mode = mode
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.movedim(1, -1)  # so that the gradient goes back with channels last, as a convolution left them
-        return x.amax(self.axes) if self.mode == "max" else x.mean(self.axes)
+        axes = self.axes
+        if not x.is_contiguous():  # then the gradient goes back with channels last, as the input is
+            x, axes = x.movedim(1, -1), tuple(axis - 1 for axis in axes)
+        return x.amax(axes) if self.mode == "max" else x.mean(axes)
 
 
 class Maxout(nn.Module):

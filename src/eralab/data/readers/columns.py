@@ -70,8 +70,11 @@ class Columns:
         table, free = self.table, self.free
         if self.options.label is not None:
             return label.chosen(table, self.options.label)
-        if table.names and self.options.columns:  # the inputs are known, so the label is among the others
-            others = sorted(set(free) - set(self.inputs)) if self.labelled else []
+        known = table.names and self.options.columns
+        if not self.labelled and (known or table.pixels(free)):
+            return None
+        if known:  # the inputs are, so the label is among the others
+            others = sorted(set(free) - set(self.inputs))
             return label.only(table, [index for index in label.by_name(table, free) if index in others] or others)
         likely = label.by_name(table, free)
         if not likely:
