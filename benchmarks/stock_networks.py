@@ -84,9 +84,9 @@ LAYERS = {
         *(nn.ReLU(), nn.AdaptiveAvgPool2d(1), *dense(None, 48)),
     ],
     "deep_cnn": lambda: [
-        *(*normed(1, 32, 4, 2), *normed(32, 48), *normed(48, 64), nn.MaxPool2d(2)),
+        *(*normed(1, 16), *normed(16, 16), nn.MaxPool2d(2), *normed(16, 64), nn.MaxPool2d(2)),
         Residual(*normed(64, 64), *normed(64, 64)),
-        *(*normed(64, 128, padding=0), nn.AdaptiveAvgPool2d(1), *dense(None, 128)),
+        *(*normed(64, 96, padding=0), *normed(96, 128, padding=0), *dense(None, 1152)),
     ],
     "quick_cnn": lambda: [
         *(nn.Conv2d(1, 32, 7, 3), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.ReLU(), nn.Flatten()),

@@ -1,5 +1,5 @@
 # @package _global_
-# Our most accurate Fashion-MNIST recipe, which trains in minutes on two cores. It uses test-time augmentation.
+# Our most accurate Fashion-MNIST recipe, which trains in a quarter of an hour on two cores. It uses test-time augmentation.
 defaults:
   - override /data: fashion_mnist
   - override /model: deep_cnn
@@ -11,9 +11,11 @@ data:
   augment: {shift: 1, flip: 0.5, erase: 0.5}
 model:
   layers:
-    a1: {filters: 64}
+    stem: {filters: 32}
+    a1: {filters: 32}
     a2: {filters: 96}
-    c: {filters: 192}
+    c: {filters: 128}
+    d: {filters: 192}
 module:
   label_smoothing: 0.1
 optimizer:
@@ -21,7 +23,7 @@ optimizer:
   weight_decay: 0.2
   iterations: 3
 schedule:
-  epochs: 24
+  epochs: 36
 trainer:
   check_val_every_n_epoch: 6
 tta:
