@@ -121,6 +121,7 @@ def quiet_lightning() -> Iterator[None]:
             "GPU available but not used",
             r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Lightning's own use of torch
             r"Found \d+ module\(s\) in eval mode",  # frozen batch norm
+            "Grad strides do not match bucket view strides",  # a convolution with channels last
             "The `srun` command is available",
             r"It is recommended to use `self.log\('(train|val)/(loss|acc)'",  # these are reduced over ranks already
         ):

@@ -55,6 +55,11 @@ def test_three_ranks_match_one_process_through_eras_rollbacks_and_early_stopping
     assert_close_runs(many, train(*AWKWARD))
 
 
+def test_a_convolution_on_two_ranks_draws_no_warning(train, capfd):
+    train("trainer=ddp", "trainer.devices=2", "model=tiny_cnn")
+    assert "Warning" not in capfd.readouterr().err
+
+
 def test_two_torchrun_nodes_share_one_folder_and_seed_and_match_one_process(start, train):
     meeting = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}", "--local-addr=127.0.0.1"]
     command = ["-m", "eralab", "train", *TOY, *AWKWARD, "seed=null"]
