@@ -124,21 +124,15 @@ class Columns:
     def _numbers(self, place: Callable[[int], str]) -> Iterator[Array]:
         columns, options = self.inputs, self.options
         shape = options.shape if options.shape and math.prod(options.shape) == len(columns) else None
-        if options.channels == "auto" and (
-            shape[0] == 3 and len(shape) > 2 if shape else len(columns) % 3 == 0 and square_side(len(columns) // 3)
-        ):
+        colour_side = square_side(len(columns) // 3) if len(columns) % 3 == 0 else 0
+        if options.channels == "auto" and (shape[0] == 3 and len(shape) > 2 if shape else colour_side):
             raise UsageError(
                 f"{self.table.path} has {len(columns):,} numbers in a row, as colour images would. Set data.channels "
                 "to first (all the red, then green, then blue), last (each pixel's three together) or none (a signal)."
             )
         stored: Shape = (len(columns),)
-        if (
-            not shape
-            and (side := square_side(len(columns) // 3))
-            and len(columns) % 3 == 0
-            and options.channels != "none"
-        ):
-            stored = (3, side, side) if options.channels == "first" else (side, side, 3)
+        if not shape and colour_side and options.channels != "none":
+            stored = (3, colour_side, colour_side) if options.channels == "first" else (colour_side, colour_side, 3)
         elif not shape and (side := square_side(len(columns))) and options.channels == "auto":
             stored = (side, side)
         chunks = (chunk.reshape(-1, *stored) for chunk in read_numbers(self.table, columns))
