@@ -146,7 +146,7 @@ def test_a_requeued_slurm_job_finds_its_folder(monkeypatch):
 
 
 def test_a_folder_of_format_1_opens_evaluates_and_resumes():
-    run = eralab.Run(shutil.copytree(ROOT / "tests/fixtures/format1", "run"))
+    run = eralab.Run(shutil.copytree(ROOT / "tests/fixtures/format1/digits", "run"))
     history, stored = timeless(run), weights(run)
     assert (run.summary["format"], run.summary["status"], len(history)) == (1, "interrupted", 2)
     assert run.config["model"]["layers"]["conv1"]["filters"] == 2

@@ -20,7 +20,7 @@ PAYLOAD = {"_target_": "os.mkdir", "path": "executed"}
 
 @pytest.fixture
 def run():
-    yield eralab.Run(shutil.copytree(ROOT / "tests/fixtures/format1", "run"))
+    yield eralab.Run(shutil.copytree(ROOT / "tests/fixtures/format1/digits", "run"))
     assert not Path("executed").exists()
 
 
