@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install train test check bench reproduce
+.PHONY: install train test check bench reproduce same-bits
 
 install: $(INSTALLED)
 
@@ -27,3 +27,6 @@ bench: install
 
 reproduce: install
 	$(BIN)/python benchmarks/reproduce.py $(ARGS)
+
+same-bits: install
+	$(BIN)/python benchmarks/same_bits.py $(ARGS)

@@ -8,7 +8,7 @@ from pathlib import Path
 # One thread each, so that test workers and the processes they start do not fight, and all compute the same bits.
 os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)
-for name in ("SLURM_JOB_ID", "FORCE_COLOR"):
+for name in ("SLURM_JOB_ID", "SLURM_RESTART_COUNT", "FORCE_COLOR"):
     os.environ.pop(name, None)
 
 import hypothesis  # noqa: E402

@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -75,3 +76,11 @@ def assert_same_run(first, second):
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def commit_all(folder):
+    """Make the folder a git repository, and return its one commit."""
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for step in (["init"], ["add", "."], ["commit", "-m", "start", "--no-gpg-sign"], ["rev-parse", "HEAD"]):
+        printed = subprocess.check_output([*git, *step], text=True)
+    return printed.strip()

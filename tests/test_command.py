@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from helpers import TOY, finish
+from helpers import TOY, commit_all, finish
 
 SHORT = ["model=logreg", "trainer.max_epochs=1"]
 
@@ -20,9 +20,7 @@ def run(*command, **options):
 
 
 def test_in_a_checkout_an_edit_to_conf_takes_effect_is_recorded_and_only_plain_lines_are_printed(checkout):
-    git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.org"]
-    for step in (["init"], ["add", "."], ["commit", "-m", "start", "--no-gpg-sign"]):
-        run(*git, *step)
+    commit = commit_all(checkout)
     file = checkout / "conf/optimizer/rmsprop.yaml"
     file.write_text(file.read_text().replace("lr: 3e-4", "lr: 7e-4"))
 
@@ -34,7 +32,7 @@ def test_in_a_checkout_an_edit_to_conf_takes_effect_is_recorded_and_only_plain_l
     assert "7.00e-04" in done.stderr
     assert "\x1b" not in done.stderr
     assert "+lr: 7e-4" in Path("run/code.diff").read_text()
-    assert run(*git, "rev-parse", "HEAD").stdout.strip() in Path("run/summary.json").read_text()
+    assert commit in Path("run/summary.json").read_text()
 
 
 def test_the_wheel_trains_in_an_empty_folder(checkout):

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from eralab.comparing import compare
 from eralab.config.compose import compose
 from eralab.config.identity import overridden
-from eralab.config.targets import require_known_targets
 from eralab.errors import UsageError, require, suggest
 from eralab.job import Job
 from eralab.runs.folder import Row, RunFolder
+from eralab.runs.trust import Trust
 from eralab.sweeps.grid import Sweep, run_grid
 
 if TYPE_CHECKING:
@@ -29,7 +29,8 @@ SplitName = Literal["test", "val"]
 def train(overrides: Sequence[str] = ()) -> "Run":
     """Train one run, or continue it if `hydra.run.dir` holds it already."""
     config, path = compose(overrides)
-    return Run(Job.create(config, path, tuple(overrides)).run(), trust=True)
+    job = Job.create(config, path, tuple(overrides))
+    return Run(job.run(), job.trust)
 
 
 def sweep(overrides: Sequence[str]) -> Sweep:
@@ -67,24 +68,24 @@ def evaluate(
     return scoring.evaluate(models, split, None if data is None else Path(data), raw).totals
 
 
-def report(path: AnyPath, figures: Literal["png", "svg", "pdf"] | None = None, trust: bool = False) -> Path:
+def report(path: AnyPath, figures: Literal["png", "svg", "pdf"] | None = None, trust: bool | Trust = False) -> Path:
     """Write report.html into a run's folder or a sweep's. `figures` also saves each figure there, in figures/."""
-    if run := _run_at(path, trust):
+    if run := _run_at(path):
         from eralab.reports.run import RunReport
 
-        return RunReport(run, trust).write(figures)
+        return RunReport(run, _as_trust(trust)).write(figures)
     from eralab.reports.sweep import write_sweep_report
 
     return write_sweep_report(Path(path).expanduser(), figures)
 
 
-def figure(path: AnyPath, name: str, trust: bool = False) -> "Figure":
+def figure(path: AnyPath, name: str, trust: bool | Trust = False) -> "Figure":
     """One figure of a run's report or a sweep's, as a matplotlib figure."""
     panels: list[Panel]
-    if run := _run_at(path, trust):
+    if run := _run_at(path):
         from eralab.reports.run import RunReport
 
-        panels = RunReport(run, trust).panels
+        panels = RunReport(run, _as_trust(trust)).panels
     else:
         from eralab.reports.sweep import sweep_panels
 
@@ -97,21 +98,26 @@ def figure(path: AnyPath, name: str, trust: bool = False) -> "Figure":
     return drawn
 
 
-def _run_at(path: AnyPath, trust: bool) -> RunFolder | None:
+def _as_trust(trust: bool | Trust) -> Trust:
+    return trust if isinstance(trust, Trust) else Trust(everything=trust)
+
+
+def _run_at(path: AnyPath) -> RunFolder | None:
     path = Path(path).expanduser()
     if path.is_file():
-        return Run(path, trust)._own_folder()
+        return Run(path)._own_folder()
     return RunFolder(path) if RunFolder(path).config_file.exists() else None
 
 
 class Run:
     """A run folder, or one checkpoint file. Without `trust`, it may name no code but that which conf/ names."""
 
-    def __init__(self, path: AnyPath, trust: bool = False) -> None:
-        self.path, self.trust = Path(path).expanduser(), trust
-        self._folder = RunFolder(self.path.absolute().parents[1] if self.path.is_file() else self.path.absolute())
-        self.checkpoint = self.path.absolute() if self.path.is_file() else self._folder.best
-        if not (self.checkpoint.exists() or self._folder.config_file.exists() or trust):
+    def __init__(self, path: AnyPath, trust: bool | Trust = False) -> None:
+        self.path, self.trust = Path(path).expanduser(), _as_trust(trust)
+        self._source = self.path.absolute()
+        self._folder = RunFolder.around(self.path) if self.path.is_file() else RunFolder(self._source)
+        self.checkpoint = self._source if self.path.is_file() else RunFolder(self._source).best
+        if not (self.checkpoint.exists() or RunFolder(self._source).config_file.exists() or self.trust.downloads):
             raise UsageError(f"{self.path} is not a run folder or a checkpoint.")
 
     def __repr__(self) -> str:
@@ -136,7 +142,7 @@ class Run:
             raise UsageError(f"{self.path} has no checkpoints/best.ckpt. A run has one once an epoch is validated.")
         from eralab.inference.checkpoint import Trained
 
-        return Trained.load(self.checkpoint, self.trust)
+        return Trained.load(self._source, self.trust)
 
     def evaluate(self, split: SplitName = "test", data: AnyPath | None = None, raw: bool = False) -> dict[str, Any]:
         """`acc`, `loss` and `n`, and where they apply the other keys that docs/using.md lists."""
@@ -175,14 +181,12 @@ class Run:
         if self.path.is_file() and self.checkpoint != folder.last:
             raise UsageError(f"A run continues from its last epoch. Give its folder, {folder.path}, or its last.ckpt.")
         stored = folder.config()
-        if not self.trust:
-            require_known_targets(stored, folder.path)
         path = folder.path if self.path.is_file() else self.path
-        job = Job(overridden(stored, overrides), path, tuple(overrides), resuming=True, trusted=self.trust)
+        job = Job(overridden(stored, overrides), path, self.trust, tuple(overrides), resuming=True)
         return Run(job.run(), self.trust)
 
     def _own_folder(self) -> RunFolder:
-        if self.checkpoint.parent != self._folder.best.parent or not self._folder.config_file.exists():
+        if not self._folder or not self._folder.config_file.exists():
             raise UsageError(
                 f"{self.path} is not part of a run folder. On its own, a checkpoint can only be used as a model."
             )

@@ -15,9 +15,10 @@ import yaml
 from eralab import api, comparing
 from eralab.config.compose import compose
 from eralab.console import class_lines, data_lines, describe_values, layer_table, terminal
+from eralab.distributed.launch import is_first
 from eralab.errors import RunError, UsageError
 from eralab.runs.files import replacing
-from eralab.sweeps.progress import Outcome, is_first, tell
+from eralab.sweeps.progress import Outcome, tell
 from eralab.text import printable, spreadsheet_text
 
 Arguments = argparse.Namespace
@@ -31,7 +32,7 @@ def train(arguments: Arguments) -> None:
         sweep = api.sweep(arguments.overrides)
         if is_first():
             tell("")
-            _print_comparison([outcome.path for outcome in sweep.outcomes if not outcome.error], "table")
+            _print_comparison([outcome.path for outcome in sweep.outcomes if not outcome.error], "table", True)
             print(f"Sweep folder: {sweep.path}")
         _raise_failures(sweep.failures)
     else:
@@ -82,9 +83,14 @@ def evaluate(arguments: Arguments) -> None:
     if arguments.json:
         print(json.dumps(scores))
         return
-    name = "Accuracy" if arguments.data else "Test accuracy" if arguments.split == "test" else "Validation accuracy"
-    tta = ", with test-time augmentation" * ("tta" in scores)
-    print(f"{name} {scores['acc']:.2%}, loss {scores['loss']:.4f} ({scores['n']:,} samples){tta}")
+    name = "accuracy" if arguments.data else "test accuracy" if arguments.split == "test" else "validation accuracy"
+    name = f"Ensemble of {len(runs)} runs: {name}" if "ensemble" in scores else name.capitalize()
+    line = f"{name} {scores['acc']:.2%}, loss {scores['loss']:.4f} ({scores['n']:,} samples)"
+    if "tta" in scores:
+        line += ", with test-time augmentation"
+    if "ensemble" in scores:
+        line += f". Its members' mean accuracy is {scores['members_acc']:.2%}"
+    print(line)
     for line in class_lines(scores.get("balanced_acc"), scores.get("class_acc")):
         print(line)
 
@@ -157,12 +163,12 @@ def _sum_up(states: Counter[str]) -> None:
         raise UsageError(f"{count:,} of the inputs could not be read. The others are done.")
 
 
-def _print_comparison(folders: Sequence[str | Path], form: str) -> bool:
-    comparison = comparing.compare(folders)
+def _print_comparison(folders: Sequence[str | Path], form: str, against_current_code: bool = False) -> bool:
+    comparison = comparing.compare(folders, against_current_code)
     if comparison.rows:
         print(comparing.render(comparison, form), end="")
     for path, reason in comparison.left_out:
-        tell(f"Left out {path}: {reason}", "yellow")
+        tell(printable(f"Left out {path}: {reason}"), "yellow")
     return bool(comparison.rows)
 
 

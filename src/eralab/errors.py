@@ -28,9 +28,16 @@ def require(module: str, extra: str) -> None:
         )
 
 
+def nearest(name: object, choices: Iterable[str]) -> str | None:
+    """The choice that a slip of the fingers could have turned into `name`."""
+    return next(iter(difflib.get_close_matches(str(name), choices, n=1, cutoff=0.66)), None)
+
+
 def suggest(name: object, choices: Iterable[str]) -> str:
-    """Offer the valid name nearest to a wrong one, or all of them if none is near."""
+    """Offer the valid name nearest to a wrong one or, if none is near, all of a few."""
     choices = list(choices)
-    if nearest := difflib.get_close_matches(str(name), choices, n=1):
-        return f"Did you mean {nearest[0]}?"
+    if near := nearest(name, choices):
+        return f"Did you mean {near}?"
+    if len(choices) > 25:
+        return ""
     return f"Choose from: {', '.join(choices)}." if choices else "There is nothing to set there."

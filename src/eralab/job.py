@@ -5,30 +5,35 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from eralab.config.identity import settings
 from eralab.config.schema import Config
-from eralab.distributed.launch import RankDied, is_rank, launch
-from eralab.runs.folder import Row, RunFolder, new_path
+from eralab.distributed.launch import RankDied, is_first, is_rank, launch
+from eralab.runs.folder import Row, RunFolder
+from eralab.runs.naming import new_path
+from eralab.runs.trust import Trust
 
 
 @dataclass(frozen=True)
 class Job:
     config: Config
     path: Path
+    trust: Trust
     overrides: tuple[str, ...] = ()  # as typed, for the record
     resuming: bool = False  # by `eralab resume`, which alone may change a run's length
-    trusted: bool = True  # false if it is someone else's run, for which nothing is downloaded
     sweep: str | None = None  # the name of the sweep or search that it is part of
     quiet: bool = False  # print nothing, because other jobs share the terminal
     prune: Callable[[Row, int], bool] | None = None  # given the best epoch and how many are done: give up?
 
     @classmethod
-    def create(cls, config: Config, path: Path | None, overrides: tuple[str, ...]) -> "Job":
-        return cls(config, path or new_path(config.groups.get("model", "run"), settings(config)), overrides)
+    def create(cls, config: Config, path: Path | None, overrides: tuple[str, ...], **options: Any) -> "Job":
+        """For a configuration that the user has composed."""
+        path = path or new_path(config.groups.get("model", "run"), config.model_dump(exclude={"logger"}), is_first())
+        return cls(config, path, Trust(own=config.model_dump()), overrides, **options)
 
     def run(self) -> Path:
         """Train, and return the run's folder: under torchrun, the one that rank 0 chose."""
+        self.trust.check(self.config.model_dump(), self.path)
         trainer = self.config.trainer
         if is_rank() or trainer.devices == 1:
             return _train(self)

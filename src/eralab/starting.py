@@ -8,9 +8,9 @@ from eralab.assembly import build_network
 from eralab.config.schema import Config
 from eralab.data.batches import Spec
 from eralab.errors import UsageError
-from eralab.inference.checkpoint import read_checkpoint, scored_weights
 from eralab.models.geometry import show
 from eralab.models.transfer import take_weights
+from eralab.runs.checkpoints import read_best, read_checkpoint, scored_weights
 from eralab.runs.folder import RunFolder
 
 
@@ -24,7 +24,7 @@ def starting_network(config: Config, spec: Spec, needed: bool, trusted: bool) ->
         return network, []
 
     path = Path(config.init_from)
-    checkpoint = read_checkpoint(RunFolder(path).best if path.is_dir() else path)
+    checkpoint = read_best(RunFolder(path)) if path.is_dir() else read_checkpoint(path)
     theirs = Spec(**checkpoint["eralab"]["data"])
     try:
         kept = take_weights(network, scored_weights(checkpoint), new_head=theirs.classes != spec.classes)

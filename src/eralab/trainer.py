@@ -22,6 +22,7 @@ from eralab.config.schema import Config, Ramp
 from eralab.config.targets import build
 from eralab.data.batches import Data
 from eralab.data.foreign import ForeignData
+from eralab.distributed.batch_norm import SyncBatchNorm
 from eralab.distributed.ranks import Ranks
 from eralab.distributed.strategy import SharedBatches
 from eralab.errors import UsageError
@@ -62,7 +63,7 @@ def build_module(config: Config, network: nn.Module, classes: int) -> Classifier
     def make_optimizer(parameters: Iterable[nn.Parameter]) -> Any:
         if not (trainable := [parameter for parameter in parameters if parameter.requires_grad]):
             raise UsageError("Every layer is frozen, so there is nothing to train.")
-        return build(config.optimizer, "optimizer", arguments, params=trainable)
+        return build(config.optimizer, "optimizer", arguments, params=trainable, network=network)
 
     module = build(config.module, "module", network=network, num_classes=classes, make_optimizer=make_optimizer)
     if not isinstance(module, Classifier):
@@ -89,14 +90,16 @@ def build_trainer(config: Config, epochs: int, ranks: Ranks, folder: Path, callb
     if not torch.cuda.device_count():
         # Lightning sets this, and every optimizer step then spends half a millisecond looking for NVIDIA's library.
         os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
+    plugins: list[Any] = [AtomicIO(), TorchElasticEnvironment() if ranks.count > 1 else LightningEnvironment()]
+    if ranks.count > 1 and ranks.device.type == "cuda":
+        plugins.append(SyncBatchNorm())
     return Trainer(
         accelerator=ranks.device.type,
         devices=ranks.per_node,
         num_nodes=ranks.count // ranks.per_node,
         strategy=strategy,
         # Naming the environment keeps Lightning from requeueing under SLURM with a checkpoint of its own.
-        plugins=[AtomicIO(), TorchElasticEnvironment() if ranks.count > 1 else LightningEnvironment()],
-        sync_batchnorm=ranks.count > 1 and ranks.device.type == "cuda",
+        plugins=plugins,
         use_distributed_sampler=False,
         max_epochs=epochs,
         callbacks=callbacks,

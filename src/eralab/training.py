@@ -3,6 +3,7 @@
 import secrets
 import shlex
 import signal
+import sys
 import traceback
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -32,13 +33,16 @@ from eralab.data.foreign import ForeignData
 from eralab.distributed.ranks import Ranks, join
 from eralab.errors import DivergedError, PrunedError, RunError, UsageError
 from eralab.hardware import best_precision, device_name, keep_freed_memory
-from eralab.inference.checkpoint import Trained, read_checkpoint
+from eralab.inference.checkpoint import Trained
 from eralab.inference.scoring import Scores, score
 from eralab.job import Job
 from eralab.models.description import describe
-from eralab.runs import provenance
+from eralab.runs import provenance, sources
+from eralab.runs.checkpoints import read_last
 from eralab.runs.files import replace_file
 from eralab.runs.folder import RunFolder
+from eralab.runs.naming import requeued
+from eralab.runs.trust import targets
 from eralab.signals import Signals, Stopped, handling
 from eralab.starting import starting_network
 from eralab.tracking.base import Subject
@@ -46,17 +50,17 @@ from eralab.trainer import build_course, build_module, build_trainer, check_limi
 
 
 def train(job: Job) -> Path:
-    signals = Signals()
+    signals, modules = Signals(), set(sys.modules)
     try:
         with handling(signals), quiet_lightning(), ExitStack() as held:
             keep_freed_memory()
             ranks = join(job.config.trainer)
             journal = Journal(job.quiet or not ranks.first, in_sweep=bool(job.sweep))
-            data = load_data(job.config, shared=bool(job.sweep), download=job.trusted)
-            job, finished = ranks.from_first(lambda: _settle(job, data, ranks, journal))
+            data = load_data(job.config, shared=bool(job.sweep), download=job.trust.downloads)
+            job, finished = ranks.from_first(lambda: _settle(job, data, ranks, journal, modules))
             if not finished:
                 # All that can be refused is built first, so that a mistake leaves no folder behind.
-                training = Training(job, data, ranks, journal, signals)
+                training = Training(job, data, ranks, journal, signals, modules)
                 ranks.from_first(lambda: training.open_folder(held))
                 training.run()
             if ranks.first:
@@ -65,7 +69,7 @@ def train(job: Job) -> Path:
                     not job.sweep if job.config.report == "auto" else job.config.report
                 ):
                     signals.deferred = False
-                    _report(RunFolder(job.path), data, journal)
+                    _report(job, data, journal)
             if signals.received:  # too late for this run, but a sweep must not go on
                 raise Stopped(signals.received)
     except Stopped as stop:
@@ -73,18 +77,17 @@ def train(job: Job) -> Path:
     return job.path
 
 
-def _settle(job: Job, data: Data | ForeignData, ranks: Ranks, journal: Journal) -> tuple[Job, bool]:
+def _settle(job: Job, data: Data | ForeignData, ranks: Ranks, journal: Journal, modules: set[str]) -> tuple[Job, bool]:
     """The job with its seed and precision decided, and whether its folder shows it finished already."""
     folder = RunFolder(job.path)
-    config = folder.admit(job.config, data.spec.fingerprint, job.resuming)
+    config = folder.admit(job.config, job.resuming)
+    folder.check_data(folder.summary().get("data", {}), data.spec.fingerprint)
     if config.seed is None:
         config = config.replace({"seed": secrets.randbits(32)})
     if config.trainer.precision == "auto":
         config = config.replace({"trainer.precision": best_precision(ranks.device)})
 
     summary = folder.summary()
-    if summary.get("code") not in (None, provenance.code()[0]["code"]):
-        journal.say(f"The code has changed since the run in {job.path} began.", "yellow")
     extended = False
     if summary:
         before, after = build_course(folder.config()), build_course(config)
@@ -95,8 +98,21 @@ def _settle(job: Job, data: Data | ForeignData, ranks: Ranks, journal: Journal) 
             raise UsageError("This run stopped early, when its patience ran out. More epochs would not be used.")
         if extended and after.max_epochs < summary["epochs"]:
             raise UsageError(f"trainer.max_epochs={after.max_epochs}, but {summary['epochs']} epochs are done already.")
-    if finished := summary.get("status") == "finished" and not extended:
+    finished = summary.get("status") == "finished" and not extended
+    if files := ", ".join(sources.changed(folder.code(), sources.loaded(targets(config.model_dump()), modules))):
+        if finished and not (job.resuming or job.sweep or requeued()):
+            raise UsageError(
+                f"{job.path} holds a finished run of other code: {files} has changed since.\n"
+                "To train the new code, choose another hydra.run.dir. To keep the old result, use `eralab resume`."
+            )
+        journal.say(f"The code has changed since the run in {job.path} began: {files}.", "yellow")
+    elif summary.get("code") and not folder.code_file.exists():
+        journal.say(f"The code has changed since the run in {job.path} began.", "yellow")
+    if finished:
         journal.say("This run has finished already.")
+        if config.data != folder.config().data:  # it has moved
+            with folder.locked(job.trust.downloads):
+                folder.write_config(folder.config().replace({"data": config.data.model_dump()}))
     return replace(job, config=config), finished
 
 
@@ -115,17 +131,20 @@ def _announce(folder: RunFolder, journal: Journal) -> None:
     journal.result(f"Run folder: {folder.path}")
 
 
-def _report(folder: RunFolder, data: Data | ForeignData, journal: Journal) -> None:
+def _report(job: Job, data: Data | ForeignData, journal: Journal) -> None:
     try:
         from eralab.reports.run import RunReport  # and with it matplotlib
 
-        journal.say(f"Report: {RunReport(folder, True, data).write()}")
+        journal.say(f"Report: {RunReport(RunFolder(job.path), job.trust, data).write()}")
     except Exception as error:
         journal.say(f"The run is whole, but its report could not be written: {error}", "yellow")
 
 
 class Training:
-    def __init__(self, job: Job, data: Data | ForeignData, ranks: Ranks, journal: Journal, signals: Signals) -> None:
+    def __init__(
+        self, job: Job, data: Data | ForeignData, ranks: Ranks, journal: Journal, signals: Signals, modules: set[str]
+    ) -> None:
+        self.modules = modules
         self.job, self.data, self.ranks, self.journal, self.signals = job, data, ranks, journal, signals
         self.folder, config = RunFolder(job.path), job.config
         assert config.seed is not None
@@ -154,7 +173,7 @@ class Training:
         seed_from(config.seed)
         # Once there is a best epoch, no rollback goes to the initial weights, so they need not be fetched again.
         needed = ranks.from_first(lambda: self.folder.summary().get("best_epoch") is None)
-        network, self.origin = starting_network(config, data.spec, needed, job.trusted)
+        network, self.origin = starting_network(config, data.spec, needed, job.trust.downloads)
         if config.freeze.layers:
             callbacks.append(Freezing(config.freeze, network, self.course))
         self.description = describe(network, data.spec.shape)
@@ -174,10 +193,12 @@ class Training:
     def open_folder(self, held: ExitStack) -> None:
         """Lock the folder and bring its files up to date. Rank 0 alone does this, and all other writing."""
         folder, config, (code, diff) = self.folder, self.job.config, provenance.code()
-        held.enter_context(folder.locked())
-        folder.admit(config, self.data.spec.fingerprint, self.job.resuming)  # another process may have been first
+        held.enter_context(folder.locked(self.job.trust.downloads))
+        folder.admit(config, self.job.resuming)  # another process may have been first
         if folder.last.exists():
-            self.commit.restore(read_checkpoint(folder.last))
+            last = read_last(folder)
+            folder.check_data(last["eralab"]["data"]["fingerprint"], self.data.spec.fingerprint)
+            self.commit.restore(last)
         elif folder.summary().get("epochs"):
             raise UsageError(f"{folder.last} is missing, so the run cannot be continued.")
         self.commit.check_best()
@@ -196,7 +217,8 @@ class Training:
         }
         state = {"status": "running", "error": None, "test/acc": None, "test/loss": None}
         folder.update_summary({**state, "epochs": 0} | facts | began | state)
-        if diff and began.get("code") in (None, code["code"]):
+        self._record_code()
+        if diff and not began:
             replace_file(folder.path / "code.diff", diff)
 
         held.enter_context(self.journal.copied_to(folder.path / "train.log"))
@@ -213,6 +235,9 @@ class Training:
         if self.course.at.epoch:
             self.journal.say(f"Continuing after epoch {self.course.at.epoch - 1}.", "cyan")
 
+    def _record_code(self) -> None:
+        self.folder.record_code(sources.loaded(targets(self.job.config.model_dump()), self.modules))
+
     def run(self) -> None:
         try:
             self.course.at = self.ranks.from_first(lambda: self.course.at)
@@ -224,6 +249,7 @@ class Training:
             if self.course.failure:
                 raise DivergedError(f"{self.course.failure} Try a lower optimizer.lr.")
             if self.ranks.first:
+                self._record_code()  # with what was imported on the way
                 test = self._test() if self.job.config.tests else None
                 result = {f"test/{key}": value for key, value in test.totals.items()} if test else {}
                 self.signals.deferred = True  # it is too late to call this run interrupted
@@ -248,7 +274,7 @@ class Training:
     def _test(self) -> Scores:
         """Score the best epoch as `eralab eval` will: from its checkpoint."""
         has_best = self.course.at.best_epoch is not None and self.folder.best.exists()
-        network = Trained.load(self.folder.best, trust=True).scorer if has_best else self.module.scored
+        network = Trained.load(self.folder.path, self.job.trust).scorer if has_best else self.module.scored
         return score(network, DataModule(self.data).test_dataloader(), self.data.spec.classes, self.ranks.device)
 
     def _interrupted(self, number: int) -> None:

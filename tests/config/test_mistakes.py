@@ -101,3 +101,9 @@ def test_an_experiment_whose_package_line_hydra_would_miss_is_told_so(top, monke
     (conf / "experiment" / "mine.yaml").write_text(f"{top}seed: 3\n", encoding="utf-8")
     with pytest.raises(eralab.UsageError, match=r"mine\.yaml must begin `# @package _global_`"):
         eralab.describe(["experiment=mine"])
+
+
+@pytest.mark.parametrize("override", ["trainer.fast_dev_run=1", "banana=1", "data.augment.hue=1"])
+def test_nothing_is_suggested_that_is_not_near(override, capsys):
+    assert main(["train", override]) == 2
+    assert "Did you mean" not in capsys.readouterr().err

@@ -138,8 +138,13 @@ def test_an_ensemble_averages_probabilities_over_the_same_samples(train, capsys)
             "acc": (mean.argmax(1) == labels).double().mean().item(),
             "loss": -mean[range(101), labels].log().mean().item(),
             "n": 101,
+            "ensemble": 2,
+            "members_acc": (members := (runs[0].summary["test/acc"] + runs[1].summary["test/acc"]) / 2),
         }
     )
+    assert main(["eval", *(str(run.path) for run in runs), "--trust"]) == 0
+    line = capsys.readouterr().out
+    assert (line[:33], line[-7:-1]) == ("Ensemble of 2 runs: test accuracy", f"{members:.2%}")
     with pytest.raises(UsageError, match="different val samples"):
         eralab.evaluate([train("data.folds=2", f"data.fold={fold}") for fold in range(2)], "val")
 

@@ -1,11 +1,13 @@
 from copy import deepcopy
 
+import pytest
 import torch
 from torch import nn
 
 from eralab.optim import Muon
 
-from helpers import assert_same_run
+from helpers import assert_same_run, callback
+from toys import Watch
 
 
 def test_filters_and_hidden_weights_take_torchs_muon_step_and_the_rest_adamws():
@@ -29,3 +31,18 @@ def test_filters_and_hidden_weights_take_torchs_muon_step_and_the_rest_adamws():
 def test_a_muon_run_resumes_across_a_rollback(train):
     options = ["optimizer=muon", "model=tiny_cnn", "schedule.epochs=[2,2]"]
     assert_same_run(train(*options, "trainer.max_epochs=3").resume(["trainer.max_epochs=null"]), train(*options))
+
+
+@pytest.mark.parametrize("layer", ["conv1", "conv2"])
+def test_an_unshared_bias_takes_adamws_step(train, layer):
+    # AdamW's first step moves every number by the rate, and an orthogonalised step does not.
+    options = ["optimizer.weight_decay=0", "schedule.epochs=1", "trainer.limit_train_batches=1", callback("Watch")]
+    train("optimizer=muon", "model=tiny_cnn", f"+model.layers.{layer}.bias=unshared", *options)
+    name = f"network.layers.{layer}.operation.bias"
+    step = (Watch.latest.ends[0][0][name] - Watch.latest.starts[0][0][name]).abs()
+    assert step[step > 0].median() == pytest.approx(0.005, rel=0.01)
+
+
+def test_a_norms_scale_of_several_axes_is_neither_hidden_nor_the_head():
+    network = nn.Sequential(nn.Conv2d(1, 2, 3), nn.LayerNorm((2, 6, 6)), nn.Conv2d(2, 2, 6), nn.LayerNorm((2, 1, 1)))
+    assert [weight.shape for weight in Muon(network.parameters(), 0.1, network=network).hidden] == [(2, 1, 3, 3)]

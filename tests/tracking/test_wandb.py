@@ -16,7 +16,7 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 import eralab
 
-from helpers import ROOT, TOY, callback, finish
+from helpers import ROOT, TOY, callback, commit_all, contents, finish
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -80,7 +80,20 @@ def test_a_run_logs_its_config_curves_best_scores_confusion_matrix_and_checkpoin
     assert sum(count for true, guess, count in cells if true == guess) / 101 == run.summary["test/acc"]
     uploaded = [entry["path"] for artifact in logged.artifacts for entry in artifact["manifest"]["contents"]]
     assert "best.ckpt" in uploaded
-    assert not list(run.path.glob("wandb/**/*diff*"))
+
+
+def test_neither_code_nor_console_output_reaches_wandb(checkout):
+    commit_all(checkout)
+    with (checkout / "src/train.py").open("a") as file:
+        file.write("# an unpublished idea\n")
+    env = os.environ | {"PYTHONPATH": f"{checkout / 'src'}{os.pathsep}{os.environ['PYTHONPATH']}"}
+    command = [sys.executable, "src/train.py", *TOY, "logger=wandb", "hydra.run.dir=run"]
+    subprocess.run(command, cwd=checkout, env=env, check=True)
+    assert "an unpublished idea" in (checkout / "run/code.diff").read_text()
+    logged = b"".join(contents(checkout / "run/wandb").values())
+    assert b"val/acc" in logged
+    assert b"an unpublished idea" not in logged
+    assert b"train loss" not in logged
 
 
 def test_each_job_of_a_sweep_is_one_run_with_its_true_status(monkeypatch):

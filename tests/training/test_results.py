@@ -32,8 +32,13 @@ def test_a_drawn_seed_is_recorded(train):
 
 
 def test_the_sanity_check_touches_neither_the_best_score_nor_patience(train):
-    options = [*BUSY, "callbacks.early_stopping.patience=1", "trainer.check_val_every_n_epoch=2"]
-    assert_same_run(train(*options), train(*options, "trainer.num_sanity_val_steps=2"))
+    # The first weights are good and each epoch spoils them, so a sanity check that counted would stay the best.
+    options = [f"init_from={train().path}", "schedule.epochs=4", "callbacks.early_stopping.patience=1"]
+    options += [callback("Spoil", epochs=[0, 1, 2, 3]), callback("Watch")]
+    plain, checked = train(*options), train(*options, "trainer.num_sanity_val_steps=2")
+    assert len(Watch.latest.val_batches) == 2 + 7 * checked.summary["epochs"]
+    assert checked.summary["val/acc"] < 0.5
+    assert_same_run(plain, checked)
 
 
 def test_the_result_is_the_best_epochs_and_last_ckpt_holds_the_last(train):
@@ -76,9 +81,10 @@ def test_a_moved_checkpoint_alone_gives_exactly_the_reported_score(precision, ca
 
 
 def test_a_compiled_models_checkpoint_loads_safely(train):
-    # Dynamo traces and wraps as usual; the eager backend only spares the test a C++ compiler's minute.
-    with torch.compiler.set_stance(force_backend="eager"):
+    graphs = []  # Dynamo traces and wraps as usual; this backend only spares the test a C++ compiler's minute
+    with torch.compiler.set_stance(force_backend=lambda graph, inputs: graphs.append(graph) or graph):
         compiled = train("module.compile=true")
+    assert graphs
     assert weights(compiled).keys() == weights(train()).keys()
     assert compiled.evaluate()["acc"] == compiled.summary["test/acc"]
 

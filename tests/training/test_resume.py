@@ -1,7 +1,6 @@
 """The one rule for folders, and resuming."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,7 @@ import pytest
 import eralab
 from eralab import UsageError
 
-from helpers import BUSY, ROOT, TOY, assert_same_run, callback, contents, same, timeless, weights
+from helpers import BUSY, TOY, assert_same_run, callback, contents
 from toys import Watch
 
 PATIENT = ["schedule.epochs=[9,9]", "callbacks.early_stopping.patience=2", callback("Spoil", epochs=list(range(1, 9)))]
@@ -127,33 +126,13 @@ def test_changed_data_is_refused(train, monkeypatch):
             action()
 
 
-def test_continuing_under_changed_code_says_so(train, capsys):
-    run = train()
-    (run.path / "summary.json").write_text(json.dumps(run.summary | {"code": "older"}))
-    run.resume()
-    assert "code has changed" in capsys.readouterr().err
-
-
 def test_a_requeued_slurm_job_finds_its_folder(monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "4242")
     overrides = [*TOY, "seed=null", callback("Trip", epoch=1)]
     with pytest.raises(ZeroDivisionError):
         eralab.train(overrides)
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     run = eralab.train(overrides)
     assert list(Path("runs").iterdir()) == [run.path]
     assert "Continuing after epoch 0" in (run.path / "train.log").read_text()
     assert eralab.train(TOY).path != run.path
-
-
-def test_a_folder_of_format_1_opens_evaluates_and_resumes():
-    run = eralab.Run(shutil.copytree(ROOT / "tests/fixtures/format1/digits", "run"))
-    history, stored = timeless(run), weights(run)
-    assert (run.summary["format"], run.summary["status"], len(history)) == (1, "interrupted", 2)
-    assert run.config["model"]["layers"]["conv1"]["filters"] == 2
-    assert run.evaluate("val")["acc"] == pytest.approx(run.summary["val/acc"], abs=2e-4)
-
-    run.resume()
-    assert (run.summary["status"], timeless(run)[:2]) == ("finished", history)
-    assert [row["lr"] for row in run.metrics] == pytest.approx([3e-3, 2.85e-3, 3e-4])
-    assert run.summary["test/acc"] > 0.8
-    assert not same(stored, weights(run))

@@ -1,17 +1,19 @@
 """Schedules, eras and the other training rules, as the real Trainer carries them out."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
+from torch.nn import functional
 
 import eralab
 from eralab import RunError, UsageError
 from eralab.optim import Cosine, OneCycle
 
 from helpers import BUSY, callback, same, weights
-from toys import Watch
+from toys import Watch, blobs
 
 WATCH = callback("Watch")
 PLAIN_SGD = ["optimizer=sgd", "optimizer.momentum=0", "optimizer.lr=1"]
@@ -124,9 +126,21 @@ def test_a_frozen_layer_keeps_its_weights_and_statistics(train):
     assert all(bool(step.any()) != ("fc1" in key) for key, step in change().items())
 
 
-@pytest.mark.parametrize("option", ["module.loss=hinge", "module.label_smoothing=0.1"])
-def test_other_losses_learn(train, option):
-    assert train(option, "+data.noise=0.3").summary["test/acc"] > 0.9
+@pytest.mark.parametrize(
+    ("option", "loss"),
+    [
+        ("module.loss=hinge", functional.multi_margin_loss),
+        ("module.label_smoothing=0.3", partial(functional.cross_entropy, label_smoothing=0.3)),
+    ],
+)
+def test_other_losses_are_the_ones_trained_on_and_learn(train, option, loss):
+    run = train(option, "+data.noise=0.3")
+    assert run.summary["test/acc"] > 0.9
+    still, split = (
+        train(option, "+data.noise=0.3", f"init_from={run.path}", "optimizer.lr=1e-30"),
+        blobs(noise=0.3).train,
+    )
+    assert still.metrics[0]["train/loss"] == pytest.approx(loss(run.model()(split.inputs), split.labels).item(), 1e-4)
 
 
 @pytest.mark.parametrize(("count", "size"), [(17, 16), (5, 1), (1, 16), (3, 500)])

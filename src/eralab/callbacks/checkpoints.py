@@ -16,7 +16,7 @@ from eralab.callbacks.eras import Eras
 from eralab.config.schema import Config
 from eralab.data.batches import Data
 from eralab.data.foreign import ForeignData
-from eralab.inference.checkpoint import read_checkpoint
+from eralab.runs.checkpoints import read_best, read_checkpoint
 from eralab.runs.files import replace_file
 from eralab.runs.folder import FORMAT, Row, RunFolder
 
@@ -79,10 +79,10 @@ class Commit(Checkpoint):
         self.started -= checkpoint["callbacks"][self.state_key]["seconds"]
 
     def check_best(self) -> None:
-        """Better to learn now than after more training that best.ckpt is damaged, if last.ckpt cannot replace it."""
+        """Better to learn now than after more training that best.ckpt is damaged or wrong."""
         at = self.eras.course.at
         if at.best_epoch not in (None, at.epoch - 1):
-            read_checkpoint(self.folder.best)
+            read_best(self.folder)
 
     def repair(self) -> None:
         """Redo whatever a kill may have cut off after last.ckpt."""

@@ -12,8 +12,8 @@ from lightning import Callback, LightningModule, Trainer
 
 from eralab.classifier import Classifier
 from eralab.config.schema import Ramp
-from eralab.inference.checkpoint import read_checkpoint
 from eralab.optim.course import Course, Position, Score
+from eralab.runs.checkpoints import read_checkpoint
 from eralab.runs.folder import Row
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from eralab.comparing.intervals import difference, estimate
 from eralab.config.identity import settings
 from eralab.errors import UsageError
+from eralab.runs import sources
 from eralab.runs.folder import RunFolder
 
 NAMED = ("experiment", "data", "model", "module", "optimizer", "schedule", "callbacks")
@@ -27,18 +28,23 @@ class Member(NamedTuple):
     summary: dict[str, Any]
     settings: dict[str, Any]
     names: dict[str, str]
+    code: sources.Versions
 
 
 Group = dict[Hashable, Member]  # by seed and fold
 
 
-def compare(folders: Iterable[str | os.PathLike[str]]) -> Comparison:
-    groups: dict[str, Group] = defaultdict(dict)
+def compare(folders: Iterable[str | os.PathLike[str]], against_current_code: bool = False) -> Comparison:
+    """With `against_current_code`, rows whose code has changed since they were made are marked."""
+    alike: dict[str, list[Group]] = defaultdict(list)  # by settings
+    records: dict[tuple[str, bool], sources.Versions] = {}
     left_out = []
     for path in _find(folders):
         try:
             folder = RunFolder(path)
             summary, config = folder.summary(), folder.config()
+            record = str(summary.get("code")), folder.code_file.exists()
+            code = records[record] = records.get(record) or folder.code()
         except UsageError as error:
             left_out.append((path, str(error)))
             continue
@@ -50,21 +56,53 @@ def compare(folders: Iterable[str | os.PathLike[str]]) -> Comparison:
         own = settings(config) | {f"data.fingerprint.{split}": value for split, value in summary["data"].items()}
         repeat = own.pop("seed"), own.pop("data.fold", None)
         del own["test"]
-        group = groups[repr(sorted(own.items()))]
+        group = _of_the_same_code(alike[repr(sorted(own.items()))], code)
         if repeat in group:  # counting it would narrow the interval on no new evidence
             left_out.append((path, f"the same settings and seed as {group[repeat].path}"))
         else:
-            group[repeat] = Member(path, summary, own, config.groups)
+            group[repeat] = Member(path, summary, own, config.groups, code)
 
+    groups = [group for several in alike.values() for group in several]
+    files = _differing_files(list(records.values()), against_current_code)
     rankings: dict[Hashable, list[Group]] = defaultdict(list)
-    for group in groups.values():
+    for group in groups:
         rankings[_scored_on(_first(group).settings)].append(group)
-    shown = _differing([_first(group) for group in groups.values()])
+    shown = _differing([_first(group) for group in groups])
     rows = []
     for number, ranking in enumerate(rankings.values(), 1):
         ranking.sort(key=lambda group: (-_mean(group, "val/acc"), _mean(group, "val/loss")))
-        rows += [{"ranking": number, **_row(group, ranking[0], shown)} for group in ranking]
+        rows += [{"ranking": number, **_row(group, ranking[0], shown, files)} for group in ranking]
     return Comparison(rows, left_out)
+
+
+def _of_the_same_code(groups: list[Group], code: sources.Versions) -> Group:
+    for group in groups:
+        if not any(member.code is not code and sources.differing(member.code, code) for member in group.values()):
+            return group
+    groups.append({})
+    return groups[-1]
+
+
+def _differing_files(records: Sequence[sources.Versions], against_current_code: bool) -> dict[str, bool]:
+    """The files that are not the same in all runs, each with whether to mark its outdated versions."""
+    files, first = set(), sources.Versions()
+    for record in records:
+        files.update(sources.differing(first, record))
+        first = record | first
+        if against_current_code:
+            files.update(sources.changed(record, {}), (file for file, versions in record.items() if versions[1:]))
+    return dict.fromkeys(sorted(files), against_current_code)
+
+
+def _code_label(group: Group, files: dict[str, bool]) -> str:
+    """Such as `model.py@3fa9c2`. A run that was resumed after an edit has both versions."""
+    code = {file: versions for member in group.values() for file, versions in member.code.items() if file in files}
+    labels = []
+    for file, versions in sorted(code.items()):
+        labels.append(f"{file}@{'+'.join(sources.meaning(source)[:6] for source in versions)}")
+        if files[file] and (versions[1:] or sources.changed({file: versions}, {})):
+            labels[-1] += " (earlier code)"
+    return ", ".join(labels[:2]) + (f" and {len(labels) - 2} more" if labels[2:] else "")
 
 
 def _find(folders: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
@@ -102,13 +140,15 @@ def _differing(members: Sequence[Member]) -> list[str]:
     return shown
 
 
-def _row(group: Group, best: Group, shown: Sequence[str]) -> dict[str, Any]:
+def _row(group: Group, best: Group, shown: Sequence[str], files: dict[str, bool]) -> dict[str, Any]:
     first = _first(group)
     folds = "data.folds" in first.settings
-    row = {
+    row: dict[str, Any] = {
         "settings": {key: (first.names if key in NAMED else first.settings).get(key) for key in shown},
         "n": len(group),
     }
+    if files:
+        row["settings"]["code"] = _code_label(group, files)
     for split in ("val", "test"):
         ours, theirs = (_scores(one, f"{split}/acc") for one in (group, best))
         row[f"{split}/acc"] = estimate(list(ours.values()), folds) if ours else None

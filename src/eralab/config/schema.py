@@ -1,13 +1,12 @@
 """The types of the fixed keys. Their defaults and meanings are in conf/."""
 
-import difflib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from eralab.arguments import Count, Fraction, NonNegative, Positive, Whole, explain
-from eralab.errors import UsageError
+from eralab.errors import UsageError, nearest
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Part = Annotated[float, Field(gt=0, le=1)]
@@ -179,10 +178,16 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def suggest_key(wrong: str, values: Mapping[str, Any]) -> str:
-    """The nearest key to a wrong one. It may lack its section, as `lr` does."""
+    """The key that is near a wrong one, if any is. The wrong one may lack its section, as `lr` does."""
     keys = [key for key in flatten(values) if not f"{key}.".startswith((f"{wrong}.", "groups.", "hydra."))]
-    keys = [key for key in keys if key.endswith(f".{wrong}")] or [*keys, *Config.model_fields, "experiment", "debug"]
-    return f"Did you mean {difflib.get_close_matches(wrong, keys, n=1, cutoff=0)[0]}?"
+    near = next((key for key in keys if key.endswith(f".{wrong}")), None)
+    if not near:  # part by part, or a long section's name would make all its keys look alike
+        keys, found = [*keys, *Config.model_fields, "experiment", "debug"], list[str]()
+        for depth, part in enumerate(wrong.split(".")):
+            parts = [key.split(".") for key in keys]
+            found.append(nearest(part, [key[depth] for key in parts if key[:depth] == found and key[depth:]]) or "")
+        near = ".".join(found) if all(found) else None
+    return f"Did you mean {near}?" if near else ""
 
 
 def _describe(error: ValidationError, values: Mapping[str, Any]) -> str:

@@ -2,15 +2,12 @@
 
 import pkgutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from eralab.arguments import call
-from eralab.config.compose import CONF
-from eralab.config.schema import Config, Target
+from eralab.config.schema import Target
 from eralab.errors import UsageError, suggest
 
 
@@ -51,23 +48,3 @@ def _nested(value: Any, where: str) -> Any:
     if "_target_" in value:
         return build(Target.model_construct(**value), where)
     return {key: _nested(item, f"{where}.{key}") for key, item in value.items()}
-
-
-def require_known_targets(config: Config, source: Path) -> None:
-    """A stored `_target_` is code to run, so only those that this installation's conf/ names are taken on trust."""
-    known = {name for file in CONF.rglob("*.yaml") for name in _targets(yaml.safe_load(file.read_bytes()))}
-    if unknown := sorted(set(_targets(config.model_dump())) - known):
-        raise UsageError(
-            f"{source} would run code that conf/ does not name: {', '.join(unknown)}.\n"
-            "If you trust where the run came from, add --trust (in Python, trust=True)."
-        )
-
-
-def _targets(value: object) -> Iterator[str]:
-    if isinstance(value, dict):
-        if "_target_" in value:
-            yield str(value["_target_"])
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _targets(item)

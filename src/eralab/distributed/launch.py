@@ -27,6 +27,11 @@ def is_rank() -> bool:
     return {"RANK", "LOCAL_RANK", "WORLD_SIZE"} <= os.environ.keys() or int(os.getenv("SLURM_STEP_NUM_TASKS", 1)) > 1
 
 
+def is_first() -> bool:
+    """Whether this process speaks for the command. Under torchrun or srun, every rank runs all of it."""
+    return not is_rank() or os.getenv("RANK", os.getenv("SLURM_PROCID")) == "0"
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -1,47 +1,21 @@
-"""Reading a checkpoint as data, and rebuilding its model from it alone."""
+"""Rebuilding a model from its checkpoint."""
 
-import pickle
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from eralab.assembly import build_network
 from eralab.config.schema import Config
-from eralab.config.targets import require_known_targets
 from eralab.data.batches import Spec
 from eralab.errors import UsageError
 from eralab.hardware import choose_device
 from eralab.models.views import Views
-from eralab.runs.folder import check_format
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    try:
-        with zipfile.ZipFile(path) as archive:  # torch.load skips the checksums
-            if archive.testzip():
-                raise zipfile.BadZipFile("a checksum does not match")
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except (FileNotFoundError, PermissionError) as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except pickle.UnpicklingError:
-        raise UsageError(f"{path} holds Python objects, which could run code, so it was not opened.") from None
-    except Exception as error:  # damage surfaces as almost any type, depending on the bytes it hit
-        raise UsageError(f"{path} is damaged, or is not a checkpoint: {error}.") from None
-    own = checkpoint.get("eralab") if isinstance(checkpoint, dict) else None
-    check_format(own.get("format") if isinstance(own, dict) else None, path)
-    return dict(checkpoint)
-
-
-def scored_weights(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
-    """The weight average, if the run kept one."""
-    state = checkpoint["state_dict"]
-    prefix = "average." if any(key.startswith("average.") for key in state) else "network."
-    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+from eralab.runs.checkpoints import read_best, read_checkpoint, scored_weights
+from eralab.runs.folder import RunFolder
+from eralab.runs.trust import Trust
 
 
 @dataclass(eq=False)
@@ -51,15 +25,18 @@ class Trained:
     network: nn.Module
     spec: Spec
     config: Config
-    trusted: bool = False
+    trust: Trust
     trained_on: Sequence[int] | Tensor = ()  # the training samples' digests
 
     @classmethod
-    def load(cls, path: Path, trust: bool = False) -> "Trained":
-        checkpoint = read_checkpoint(path)
+    def load(cls, path: Path, trust: Trust) -> "Trained":
+        """From a checkpoint, or from a run's folder, which stands for its best epoch."""
+        checkpoint = read_best(RunFolder(path)) if path.is_dir() else read_checkpoint(path)
         config, spec = Config.parse(checkpoint["eralab"]["config"]), Spec(**checkpoint["eralab"]["data"])
-        if not trust:
-            require_known_targets(config, path)
+        folder = RunFolder(path) if path.is_dir() else RunFolder.around(path)
+        if folder and folder.config_file.exists() and (moved := folder.config().data.arguments.get("path")):
+            config = config.replace({"data.path": moved}) if "path" in config.data.arguments else config
+        trust.check(config.model_dump(), path)
         with torch.random.fork_rng(devices=[]):  # opening a run leaves the caller's random numbers alone
             network = build_network(config.model, spec)
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -29,7 +30,7 @@ class Scores:
     logits: Tensor
     labels: Tensor
     classes: Sequence[str]
-    notes: dict[str, int] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
 
     @property
     def totals(self) -> dict[str, Any]:
@@ -53,7 +54,7 @@ def score(network: nn.Module, batches: Iterable[Batch], classes: Sequence[str], 
 
 def own_data(model: Trained) -> Data | ForeignData:
     """The data that a model was trained with."""
-    data = load_data(model.config, download=model.trusted)
+    data = load_data(model.config, download=model.trust.downloads)
     if data.spec.fingerprint != model.spec.fingerprint:
         raise UsageError("The data has changed since this run was trained, so the score would not be the run's.")
     return data
@@ -78,7 +79,10 @@ def evaluate(models: Sequence[Trained], split: str, path: Path | None = None, ra
             raise UsageError(f"These runs have different {split} samples. Give them all the same, with --data PATH.")
     logits = scores[0].logits if len(scores) == 1 else mean_of([one.logits.double() for one in scores])
     notes["tta"] = any(model.config.tta.used for model in models)
-    return replace(scores[0], logits=logits, notes={key: value for key, value in notes.items() if value})
+    applying: dict[str, Any] = {key: value for key, value in notes.items() if value}
+    if len(scores) > 1:
+        applying |= {"ensemble": len(scores), "members_acc": fmean(one.totals["acc"] for one in scores)}
+    return replace(scores[0], logits=logits, notes=applying)
 
 
 def _other_data(model: Trained, split: str, path: Path, raw: bool, trained_on: Tensor) -> tuple[Split, dict[str, int]]:

@@ -97,8 +97,10 @@ class Block(nn.Module):
 
 
 def weights(module: nn.Module) -> list[nn.Parameter]:
-    """The connection weights: no biases, and no scales of batch norm."""
-    return [p for name, p in module.named_parameters() if p.ndim > 1 and not name.endswith("bias")]
+    """The connection weights: no biases, and no scales of a norm."""
+    scales = {p for part in module.modules() if isinstance(part, nn.LayerNorm | nn.RMSNorm) for p in part.parameters()}
+    named = [(name.rpartition(".")[2], p) for name, p in module.named_parameters()]
+    return [p for name, p in named if p.ndim > 1 and "bias" not in name and p not in scales]
 
 
 def device_of(module: nn.Module) -> torch.device:

@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from eralab.arguments import Count, Fraction, NonNegative, Positive
+from eralab.models.block import weights
 
 
 class Muon(torch.optim.AdamW):
     """Hidden weights take torch.optim.Muon's step, with each filter as a row. The head and the rest take AdamW's.
 
     Muon's step is scaled to the size of AdamW's (Liu et al., 2025), so one rate serves both. Its momentum is betas[0].
+    A bias or a norm's scale may have several axes too, so only their `network` can tell them from weights.
     """
 
     def __init__(
@@ -23,11 +25,19 @@ class Muon(torch.optim.AdamW):
         betas: tuple[Fraction, Fraction] = (0.9, 0.99),
         weight_decay: NonNegative = 0.0,
         iterations: Count = 5,
+        network: nn.Module | None = None,
     ) -> None:
         params = list(params)
         super().__init__(params, lr, betas, weight_decay=weight_decay, fused=True)
-        self.hidden = [weight for weight in params if weight.ndim > 1 and weight[0].numel() > 1][:-1]
+        connections = set(params if network is None else weights(network))
+        matrices = [weight for weight in params if weight in connections and weight.ndim > 1]
+        self.hidden = [weight for weight in matrices if weight[0].numel() > 1][:-1]
         self.iterations = iterations
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for weight in self.state.keys() - set(self.hidden):  # a stored run may have given a bias Muon's step
+            self.state[weight].setdefault("exp_avg_sq", self.state[weight]["exp_avg"].square())
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss, group = closure() if closure else None, self.param_groups[0]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jinja2
 
 from eralab.reports.drawing import Figure
-from eralab.runs.files import replace_file
+from eralab.runs.files import contain, replace_file
 
 
 class Panel(NamedTuple):
@@ -21,6 +21,8 @@ class Panel(NamedTuple):
 
 def write_page(folder: Path, panels: Sequence[Panel], facts: Mapping[str, Any], save_as: str | None) -> Path:
     """A figure that fails is named on the page, and costs the others nothing."""
+    if save_as:
+        contain(folder, [folder / "figures"])
     sections: dict[str, list[dict[str, str]]] = {}
     notes = list(facts.get("notes", []))
     for panel in panels:

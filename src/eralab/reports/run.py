@@ -12,7 +12,7 @@ from eralab.console import class_lines
 from eralab.data.batches import Data
 from eralab.data.foreign import ForeignData
 from eralab.errors import RunError, UsageError
-from eralab.inference.checkpoint import Trained, read_checkpoint
+from eralab.inference.checkpoint import Trained
 from eralab.inference.scoring import own_data
 from eralab.models.description import describe
 from eralab.reports import charts
@@ -20,7 +20,9 @@ from eralab.reports.drawing import Figure
 from eralab.reports.graph import layer_graph
 from eralab.reports.looking import Looking
 from eralab.reports.page import Panel, write_page
+from eralab.runs.checkpoints import read_checkpoint
 from eralab.runs.folder import RunFolder
+from eralab.runs.trust import Trust
 
 LOOKS = {
     "Mistakes, on validation data": {
@@ -47,14 +49,14 @@ LOOKS = {
 class RunReport:
     """`data` spares loading it again, where the caller has it."""
 
-    def __init__(self, folder: RunFolder, trust: bool, data: Data | ForeignData | None = None) -> None:
+    def __init__(self, folder: RunFolder, trust: Trust, data: Data | ForeignData | None = None) -> None:
         self.folder, self.config, self.summary = folder, folder.config(), folder.summary()
         self.notes: list[str] = []
         self.panels = self._training()
         if not folder.best.exists():
             self.notes.append("No epoch has been validated, so there is no model to look into.")
             return
-        model = Trained.load(folder.best, trust)
+        model = Trained.load(folder.path, trust)
         graph = partial(layer_graph, describe(model.network, model.spec.shape))
         self.panels.insert(
             0, Panel("graph", "Network and training", "Layers", "Type, output shape and parameters.", graph)

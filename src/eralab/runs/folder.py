@@ -1,12 +1,8 @@
 """A run folder: its files, its lock, and the rule for who may train into it."""
 
 import csv
-import hashlib
 import io
 import json
-import os
-import secrets
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,19 +14,15 @@ from filelock import FileLock, Timeout
 from eralab.config.identity import differences, list_differences, with_recorded_values
 from eralab.config.schema import Config
 from eralab.errors import UsageError
-from eralab.runs.files import replace_file
+from eralab.runs import sources
+from eralab.runs.files import contain, load_yaml, reading, replace_file
 
 FORMAT = 1
 COLUMNS = ("epoch", "era", "lr", "momentum", "train/loss", "train/acc", "val/loss", "val/acc", "seconds")
 
+WRITTEN = ("train.log", ".lock", "checkpoints", "pictures", "figures", "wandb", "tensorboard", "*-profile*")
+
 Row = dict[str, Any]  # one epoch, by column; None where nothing was measured
-
-
-def new_path(name: str, identity: object) -> Path:
-    """A folder that no other launch gets. Under SLURM, a requeued job with the same `identity` gets it again."""
-    if job := os.environ.get("SLURM_JOB_ID"):
-        return Path("runs", f"slurm-{job}_{name}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:6]}")
-    return Path("runs", f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{name}_{secrets.token_hex(3)}")
 
 
 def check_format(version: object, path: Path) -> None:
@@ -41,24 +33,31 @@ def check_format(version: object, path: Path) -> None:
 
 
 class RunFolder:
+    @classmethod
+    def around(cls, checkpoint: Path) -> "RunFolder | None":
+        """The run that a checkpoint lies in."""
+        folder = cls(checkpoint.absolute().parent.parent)
+        return folder if checkpoint.absolute().parent == folder.best.parent and folder.config_file.exists() else None
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config_file = path / "config.yaml"
         self.summary_file = path / "summary.json"
         self.metrics_file = path / "metrics.csv"
+        self.code_file = path / "code.zip"
         self.best = path / "checkpoints" / "best.ckpt"
         self.last = path / "checkpoints" / "last.ckpt"
 
     def config(self) -> Config:
         self.summary()  # a newer format may hold keys that this version would call unknown
-        with _reading(self.config_file):
-            return Config.parse(yaml.load(self.config_file.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+        with reading(self.config_file):
+            return Config.parse(load_yaml(self.config_file.read_bytes()))
 
     def summary(self) -> dict[str, Any]:
         """Empty if the run was stopped before it wrote one."""
         if not self.summary_file.exists():
             return {}
-        with _reading(self.summary_file):
+        with reading(self.summary_file):
             summary = dict(json.loads(self.summary_file.read_bytes()))
         check_format(summary.get("format"), self.summary_file)
         return summary
@@ -66,11 +65,28 @@ class RunFolder:
     def metrics(self) -> list[Row]:
         if not self.metrics_file.exists():
             return []
-        with _reading(self.metrics_file), self.metrics_file.open(encoding="utf-8-sig", newline="") as file:
+        with reading(self.metrics_file), self.metrics_file.open(encoding="utf-8-sig", newline="") as file:
             return [
                 {key: (int if key in COLUMNS[:2] else float)(text) if text else None for key, text in row.items()}
                 for row in csv.DictReader(file)
             ]
+
+    def code(self) -> sources.Versions:
+        return sources.unpack(self.code_file)
+
+    def record_code(self, current: sources.Sources) -> None:
+        """Add what is new in the loaded code to the run's record."""
+        recorded, summary = self.code(), self.summary()
+        if not self.last.exists():
+            recorded = {}  # nothing that the earlier code did remains
+        elif not recorded:
+            return  # begun by a release that recorded no source, so any record would be of a part only
+        if (versions := sources.merged(recorded, current)) != recorded:
+            changes = summary.get("code_changes", []) if recorded else []
+            if files := sources.changed(recorded, current):
+                changes = [*changes, {"epoch": summary.get("epochs"), "files": files}]
+            replace_file(self.code_file, sources.pack(versions))
+            self.update_summary({"code": sources.digest(versions), "code_changes": changes})
 
     def write_config(self, config: Config) -> None:
         replace_file(self.config_file, yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True))
@@ -86,7 +102,7 @@ class RunFolder:
         writer.writerows(rows)
         replace_file(self.metrics_file, text.getvalue())
 
-    def admit(self, config: Config, fingerprint: Mapping[str, str], extending: bool = False) -> Config:
+    def admit(self, config: Config, extending: bool = False) -> Config:
         """Refuse a folder that holds anything but this run. Return `config` with the values that the run recorded."""
         if not self.config_file.exists():
             if taken := [p.name for p in (self.summary_file, self.metrics_file, self.last.parent) if p.exists()]:
@@ -104,10 +120,11 @@ class RunFolder:
                 else "Choose another hydra.run.dir, or extend that run with `eralab resume`."
             )
             raise UsageError(f"{self.path} holds a run with other settings:{list_differences(changes)}\n{advice}")
-        recorded = self.summary().get("data", fingerprint)
+        return config
+
+    def check_data(self, recorded: Mapping[str, str], fingerprint: Mapping[str, str]) -> None:
         if changed := [name for name in recorded if recorded[name] != fingerprint.get(name)]:
             raise UsageError(f"The data ({', '.join(changed)}) has changed since the run in {self.path} began.")
-        return config
 
     def mark_abandoned(self, changes: Mapping[str, Any]) -> None:
         """Record how a run ended whose process had no chance to. A live one is left alone."""
@@ -117,8 +134,13 @@ class RunFolder:
                     self.update_summary(changes if self.summary()["status"] == "running" else {})
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system releases the lock when its process ends, however that happens."""
+    def locked(self, trusted: bool = True) -> Iterator[None]:
+        """Hold the folder for writing. The system releases the lock when its process ends, however that happens.
+
+        In a folder that the user vouches for, their own links may lead anywhere, but not those that we write to.
+        """
+        patterns = WRITTEN if trusted else ["*"]
+        contain(self.path, [entry for pattern in patterns for entry in self.path.glob(pattern)])
         lock = FileLock(self.path / ".lock")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -128,16 +150,8 @@ class RunFolder:
         except OSError as error:
             raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from None
         try:
+            for left_by_a_kill in [*self.path.glob(".*.partial"), *self.last.parent.glob(".*.partial")]:
+                left_by_a_kill.unlink(missing_ok=True)
             yield
         finally:
             lock.release()
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, TypeError, yaml.YAMLError) as error:
-        raise UsageError(f"{path} is damaged, or is not eralab's: {str(error).splitlines()[0]}") from None

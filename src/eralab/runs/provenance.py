@@ -1,6 +1,5 @@
 """Which code and which libraries made a run."""
 
-import hashlib
 import platform
 import subprocess
 from functools import cache
@@ -18,12 +17,10 @@ def code() -> tuple[dict[str, Any], bytes]:
     project = PACKAGE if PACKAGE.parent.name == "src" else Path.cwd()
     commit = _git(project, "rev-parse", "--verify", "HEAD").decode().strip()
     diff = _git(project, "diff", "--no-ext-diff", "--no-color", "HEAD") if commit else b""
-    sources = b"".join(file.read_bytes() for file in sorted(PACKAGE.rglob("*.py")))
     versions = {"python": platform.python_version()}
     for name in ("eralab", "torch", "lightning", "torchmetrics", "hydra-core", "numpy"):
         versions[name] = next((found.version for found in metadata.distributions(name=name)), "not installed")
-    entries = {"git_commit": commit or None, "code": hashlib.sha256(commit.encode() + diff + sources).hexdigest()[:16]}
-    return entries | {"versions": versions}, diff
+    return {"git_commit": commit or None, "versions": versions}, diff
 
 
 def _git(folder: Path, *arguments: str) -> bytes:

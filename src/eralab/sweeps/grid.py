@@ -12,10 +12,10 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.types import RunMode
 
 from eralab.config.compose import compose_raw, hydra_session, parse, resolve
-from eralab.config.identity import settings
+from eralab.distributed.launch import is_first
 from eralab.errors import UsageError
 from eralab.job import Job
-from eralab.runs.folder import new_path
+from eralab.runs.naming import new_path
 from eralab.sweeps.launchers import launch_with_hydra
 from eralab.sweeps.progress import Outcome, attempt, sharing_data, tell
 
@@ -43,10 +43,11 @@ def run_grid(overrides: Sequence[str]) -> Sweep:
         grid = _expand([*stored, *master.hydra.overrides.task])
         configs = [resolve(compose_raw(choice)) for choice in grid]
         chosen = master.hydra.sweep.dir
-        path = Path(chosen).expanduser() if chosen else new_path("sweep", [settings(config) for config in configs])
+        identity = [config.model_dump(exclude={"logger"}) for config in configs]
+        path = Path(chosen).expanduser() if chosen else new_path("sweep", identity, is_first())
         swept = [len(set(column)) > 1 for column in zip(*grid, strict=True)]
         jobs = [
-            Job(
+            Job.create(
                 config,
                 path / _name([text for text, varies in zip(choice, swept, strict=True) if varies]),
                 choice,

@@ -1,6 +1,5 @@
 """Running one of many jobs, so that its failure is shown at once and costs the others nothing."""
 
-import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eralab.console import terminal
-from eralab.distributed.launch import is_rank
+from eralab.distributed.launch import is_first, is_rank
 from eralab.errors import DivergedError, PrunedError, RunError, UsageError
 from eralab.job import Job
 
@@ -16,11 +15,6 @@ from eralab.job import Job
 class Outcome(NamedTuple):
     path: Path
     error: str | None = None
-
-
-def is_first() -> bool:
-    """Whether this process speaks for the sweep. Under torchrun, every rank runs the whole command."""
-    return not is_rank() or os.getenv("RANK", os.getenv("SLURM_PROCID")) == "0"
 
 
 def tell(message: str, style: str | None = None) -> None:

@@ -22,8 +22,11 @@ from eralab.distributed.launch import is_rank
 from eralab.errors import PrunedError, UsageError
 from eralab.job import Job
 from eralab.optim.course import Score, merit
-from eralab.runs.files import replace_file, writing
-from eralab.runs.folder import Row, RunFolder, new_path
+from eralab.runs import sources
+from eralab.runs.files import contain, replace_file, writing
+from eralab.runs.folder import Row, RunFolder
+from eralab.runs.naming import new_path
+from eralab.runs.trust import Trust
 from eralab.sweeps.progress import Outcome, attempt, sharing_data, tell
 from eralab.sweeps.space import Range, Space, experiment_file, load_space
 
@@ -84,9 +87,11 @@ def run_search(name: str, overrides: Sequence[str]) -> Search:
         raise UsageError("A search cannot run under torchrun or as several srun tasks. Use trainer.devices=N.")
     space, base, chosen = load_space(name, overrides)
     definition = json.loads(json.dumps(space.model_dump(include={"space", "prune", "seed"}) | settings(base)))
-    book = Book(chosen or new_path(f"search-{Path(name).stem}", definition), base.monitor)
+    book = Book(chosen or new_path(f"search-{Path(name).stem}", [definition, base.data]), base.monitor)
     with writing(book.path):
         book.path.mkdir(parents=True, exist_ok=True)
+    contain(book.path, [*book.path.glob("search.db*"), *book.path.glob(".*"), book.path / "experiment"])
+    contain(book.path, filter(Path.is_symlink, book.path.glob("trial-*")))
     turn = FileLock(book.path / ".search.lock")
     with turn:
         if book.study.user_attrs.get("definition", definition) != definition:
@@ -142,7 +147,7 @@ def _run_trial(book: Book, space: Space, number: int, values: Mapping[str, Any])
     prune = partial(book.should_prune, number) if space.prune else None
     try:
         error = attempt(
-            Job(compose(overrides)[0], folder.path, overrides, sweep=book.path.resolve().name, prune=prune)
+            Job.create(compose(overrides)[0], folder.path, overrides, sweep=book.path.resolve().name, prune=prune)
         ).error
     except PrunedError:
         book.study.tell(number, state=TrialState.PRUNED)
@@ -170,12 +175,18 @@ def _conclude(book: Book, space: Space, base: Config) -> Search:
     scores = {number: Score(summary["val/acc"], summary["val/loss"]) for number, summary in summaries.items()}
     best = max(complete, key=lambda trial: merit(book.monitor, scores[trial.number]))
     folder, summary = book.folder(best.number), summaries[best.number]
+    if files := sorted({file for trial in trials for file in sources.changed(book.folder(trial.number).code(), {})}):
+        tell(f"Some trials were made by earlier code: {', '.join(files)} has changed. `compare` shows which.", "yellow")
     test: dict[str, float] = {}
     if base.tests:
         from eralab.inference.checkpoint import Trained
         from eralab.inference.scoring import evaluate
 
-        test = evaluate([Trained.load(folder.best, trust=True)], "test").totals
+        typed = [compose(space.trial_overrides(corner))[0].model_dump() for corner in space.corners()]
+        model = Trained.load(folder.path, Trust(own={"trials": typed}))
+        if path := base.data.arguments.get("path"):  # the data may have moved since that trial
+            model.config = model.config.replace({"data.path": path})
+        test = evaluate([model], "test").totals
     winner = {
         "run": folder.path.name,
         "values": best.user_attrs["values"],
