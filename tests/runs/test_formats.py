@@ -62,5 +62,5 @@ def test_a_stored_search_goes_on():
     first = timeless(eralab.Run("search/trial-000"))
     found = eralab.search("space.yaml", ["data.path=table.csv", "data.batch_size=20", "hydra.sweep.dir=search"])
     assert (found.winner["trials"], found.failures, timeless(eralab.Run("search/trial-000"))) == (3, [], first)
-    assert found.winner["test/acc"] == eralab.Run(found.path / found.winner["run"]).evaluate()["acc"]
+    assert found.winner["test/acc"] == eralab.Run(found.path / found.winner["run"]).evaluate(data="table.csv")["acc"]
     assert len(eralab.compare(["search"]).rows) == 3
