@@ -5,16 +5,20 @@ defaults:
   - module: default
   - optimizer: rmsprop
   - schedule: eras
+  - callbacks/_base
+  - callbacks/_reports # delete this line if you delete src/eralab/reports/
   - callbacks: default
   - trainer: default
   - logger: null # wandb or tensorboard, beside the local files
   - experiment: null # a complete recipe, which overrides the groups above
   - debug: null
-  - override hydra/job_logging: none
+  - override hydra/callbacks: sweep_monitor # delete this line if you delete src/eralab/sweeps/
+  - override hydra/job_logging: console
   - override hydra/hydra_logging: none
 
 seed: 0 # null draws one and records it
-monitor: val/acc # what makes an epoch the best: val/acc or val/loss
+monitor: val/acc # what makes an epoch the best: any logged value, or val/ and a built-in metric; null keeps the last
+monitor_mode: auto # min or max; auto knows the usual names
 test: auto # whether to score the best epoch on the test set; auto does, except in cross-validation
 report: auto # whether training ends by writing report.html; auto does, except in a sweep
 init_from: null # a run or checkpoint to take the first weights from
@@ -46,8 +50,10 @@ data:
 
 hydra:
   output_subdir: null # eralab writes the run's files, once it has made sure that the folder is free
+  job:
+    name: train
   run:
-    dir: "" # empty: a new folder under runs/
+    dir: ${new_folder:${oc.select:hydra.runtime.choices.model,run}} # under runs/
   sweep:
-    dir: ""
-    subdir: ""
+    dir: ${new_folder:sweep}
+    subdir: ${job_name:} # such as model-mlp_seed-0

@@ -1,5 +1,6 @@
 import itertools
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -47,6 +48,23 @@ def train():
 
 
 @pytest.fixture
+def script(monkeypatch):
+    """Run src/train.py as the main program of this process. Return its run, or its exit code if that is not 0."""
+    numbers = itertools.count()
+
+    def script(*arguments, folder=None):
+        folder = folder or f"script{next(numbers)}"
+        place = f"hydra.{'sweep' if '-m' in arguments else 'run'}.dir={folder}"
+        monkeypatch.setattr(sys, "argv", ["train.py", *arguments, place])
+        with pytest.raises(SystemExit) as end:
+            runpy.run_path(str(ROOT / "src/train.py"), run_name="__main__")
+        is_run = Path(folder, "config.yaml").exists()
+        return end.value.code or (eralab.Run(folder, trust=True) if is_run else 0)
+
+    return script
+
+
+@pytest.fixture
 def checkout():
     for name in ("src", "conf"):
         shutil.copytree(ROOT / name, Path("checkout", name), ignore=shutil.ignore_patterns("__pycache__"))
@@ -61,7 +79,7 @@ def start():
     started = []
 
     def start(*arguments, module="eralab", **options):
-        command = [sys.executable, "-m", module, *map(str, arguments)]
+        command = [sys.executable, *(["-m", module] if module else []), *map(str, arguments)]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         started.append(subprocess.Popen(command, text=True, start_new_session=True, **pipes | options))
         return started[-1]

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import torch
+import yaml
 
 ROOT = Path(__file__).parents[1]
 TOY = [
@@ -27,9 +28,21 @@ BUSY = [
 ]
 
 
+def plain(name, *more, epochs=3):
+    """Overrides that train a LightningModule of researcher.py on the toy data."""
+    rest = [text for text in TOY if not text.startswith(("model=", "schedule"))]
+    return [*rest, "~model.layers", f"model._target_=researcher.{name}", f"trainer.max_epochs={epochs}", *more]
+
+
 def callback(name, **arguments):
     options = "".join(f",{key}:{value}" for key, value in arguments.items())
     return f"+callbacks.{name.lower()}={{_target_:toys.{name}{options}}}"
+
+
+def write_choice(group, name, values):
+    """A file for a config group, which `--config-dir extra` finds."""
+    Path("extra", group).mkdir(parents=True, exist_ok=True)
+    Path("extra", group, f"{name}.yaml").write_text(yaml.safe_dump(values))
 
 
 def finish(process):

@@ -1,1 +1,1 @@
-_target_: eralab.tracking.tensorboard.TensorBoard
+_target_: eralab.loggers.tensorboard.TensorBoard

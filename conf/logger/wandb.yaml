@@ -1,4 +1,4 @@
-_target_: eralab.tracking.wandb.WandB
+_target_: eralab.loggers.wandb.WandB
 project: eralab
 entity: null
 name: null # null names it after the model, optimizer and seed or, in a sweep, after what is swept

@@ -4,8 +4,7 @@ run = eralab.train(["model=mlp"])
 eralab.Run(run.path).evaluate()
 """
 
-from eralab.api import Run, describe, evaluate, figure, report, search, sweep, train
-from eralab.comparing import compare
+from eralab.api import Run, compare, describe, evaluate, figure, report, search, sweep, train
 from eralab.errors import RunError, UsageError
 
 __all__ = [

@@ -1,18 +1,18 @@
 """The Python interface. Each command is a thin call into it, and torch is imported only when it is needed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from eralab.comparing import compare
-from eralab.config.compose import compose
+from eralab import app
+from eralab.config.compose import compose, hydra_session, load, portable_hydra
 from eralab.config.identity import overridden
-from eralab.errors import UsageError, require, suggest
-from eralab.job import Job
+from eralab.errors import UsageError, require, require_part, suggest
+from eralab.jobs import run_job
 from eralab.runs.folder import Row, RunFolder
+from eralab.runs.job import Job
 from eralab.runs.trust import Trust
-from eralab.sweeps.grid import Sweep, run_grid
 
 if TYPE_CHECKING:
     from eralab.inference.checkpoint import Trained
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from eralab.inference.predicting import Prediction
     from eralab.reports.drawing import Figure
     from eralab.reports.page import Panel
+    from eralab.sweeps.comparison import Comparison
+    from eralab.sweeps.grid import Sweep
     from eralab.sweeps.search import Search
 
 AnyPath = str | PathLike[str]
@@ -28,18 +30,30 @@ SplitName = Literal["test", "val"]
 
 def train(overrides: Sequence[str] = ()) -> "Run":
     """Train one run, or continue it if `hydra.run.dir` holds it already."""
-    config, path = compose(overrides)
-    job = Job.create(config, path, tuple(overrides))
-    return Run(job.run(), job.trust)
+    done = app.call(overrides)
+    if done.sweep or not (done.job and done.path):
+        raise UsageError("These overrides made a sweep, which has run. To get its outcomes, call eralab.sweep.")
+    return Run(done.path, done.job.trust)
 
 
-def sweep(overrides: Sequence[str]) -> Sweep:
+def sweep(overrides: Sequence[str]) -> "Sweep":
     """Train every combination of the values given, as `-m` does. A job that fails is listed in `failures`."""
-    return run_grid(overrides)
+    require_part("sweeps")
+    found: Sweep = app.call(overrides, multirun=True).sweep
+    return found
+
+
+def compare(folders: Iterable[AnyPath], against_current_code: bool = False) -> "Comparison":
+    """Group the runs in these folders by their settings, and rank the groups by validation."""
+    require_part("sweeps")
+    from eralab.sweeps import comparison
+
+    return comparison.compare(folders, against_current_code)
 
 
 def search(name: str, overrides: Sequence[str] = ()) -> "Search":
     """Run, or join, the search that conf/search/NAME.yaml defines. NAME may also be a file's path."""
+    require_part("sweeps")
     require("optuna", "sweep")
     from eralab.sweeps.search import run_search
 
@@ -48,10 +62,16 @@ def search(name: str, overrides: Sequence[str] = ()) -> "Search":
 
 def describe(overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Each layer's shape, signal size, parameters, multiply-adds and receptive field, their totals, and the data."""
-    config, _ = compose(overrides)
-    from eralab.assembly import build_network, load_data
+    config = compose(overrides).located(Path())
+    from eralab.factory.data import load_data
+    from eralab.factory.network import build_network
+    from eralab.factory.plain import is_lightning_module
     from eralab.models import description
 
+    if is_lightning_module(config.model):
+        raise UsageError(
+            "describe needs a network that maps inputs to class scores. For a LightningModule, use its ModelSummary."
+        )
     data = load_data(config)
     return description.describe(build_network(config.model, data.spec), data.spec.shape) | {"data": data.description}
 
@@ -65,29 +85,33 @@ def evaluate(
     models = [run.model() for run in runs]
     from eralab.inference import scoring
 
-    return scoring.evaluate(models, split, None if data is None else Path(data), raw).totals
+    return scoring.evaluate(models, split, None if data is None else Path(data), raw)
 
 
 def report(path: AnyPath, figures: Literal["png", "svg", "pdf"] | None = None, trust: bool | Trust = False) -> Path:
     """Write report.html into a run's folder or a sweep's. `figures` also saves each figure there, in figures/."""
+    require_part("reports")
     if run := _run_at(path):
         from eralab.reports.run import RunReport
 
         return RunReport(run, _as_trust(trust)).write(figures)
-    from eralab.reports.sweep import write_sweep_report
+    require_part("sweeps")
+    from eralab.reports.comparison import write_sweep_report
 
     return write_sweep_report(Path(path).expanduser(), figures)
 
 
 def figure(path: AnyPath, name: str, trust: bool | Trust = False) -> "Figure":
     """One figure of a run's report or a sweep's, as a matplotlib figure."""
+    require_part("reports")
     panels: list[Panel]
     if run := _run_at(path):
         from eralab.reports.run import RunReport
 
         panels = RunReport(run, _as_trust(trust)).panels
     else:
-        from eralab.reports.sweep import sweep_panels
+        require_part("sweeps")
+        from eralab.reports.comparison import sweep_panels
 
         panels = sweep_panels(compare([path]).rows)
     drawers = {panel.name: panel.draw for panel in panels}
@@ -182,8 +206,11 @@ class Run:
             raise UsageError(f"A run continues from its last epoch. Give its folder, {folder.path}, or its last.ckpt.")
         stored = folder.config()
         path = folder.path if self.path.is_file() else self.path
-        job = Job(overridden(stored, overrides), path, self.trust, tuple(overrides), resuming=True)
-        return Run(job.run(), self.trust)
+        config = overridden(stored, overrides)
+        with hydra_session(()):
+            hydra = portable_hydra(load([]).hydra, path)
+        job = Job(config, path, self.trust, tuple(overrides), hydra=hydra, resuming=True)
+        return Run(run_job(job), self.trust)
 
     def _own_folder(self) -> RunFolder:
         if not self._folder or not self._folder.config_file.exists():

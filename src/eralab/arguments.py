@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -19,6 +19,9 @@ NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 
+# Annotations elsewhere are hints, which Lightning and Hydra never enforce: `lr: int = 0.1` works there.
+CHECKED = ("eralab.", "torch.optim.", "lightning.pytorch.trainer.")
+
 
 def call(
     function: Callable[..., T],
@@ -31,6 +34,23 @@ def call(
 
     Errors start with `where`, the arguments' place in the configuration. `siblings` are other keys valid there.
     """
+    checked = check(function, where, arguments, offered, siblings)
+    for name, parameter in parameters(function)[0].items():
+        if parameter.default is parameter.empty and name not in checked:
+            raise UsageError(f"{where}.{name} is required.")
+    try:
+        return function(**checked)
+    except (ValueError, TypeError) as error:  # how constructors refuse their arguments
+        raise UsageError(f"{where}: {error}") from error
+
+
+def check(
+    function: Callable[..., Any],
+    where: str,
+    arguments: Mapping[str, Any],
+    offered: Mapping[str, Any] | None = None,
+    siblings: Iterable[str] = (),
+) -> dict[str, Any]:
     offered = offered or {}
     named, open_ended = parameters(function)
     checked = {name: value for name, value in offered.items() if name in named}
@@ -42,13 +62,7 @@ def call(
         else:
             valid = [*(key for key in named if key not in offered), *siblings]
             raise UsageError(f"Unknown key {where}.{name}. {suggest(name, valid)}")
-    for name, parameter in named.items():
-        if parameter.default is parameter.empty and name not in checked:
-            raise UsageError(f"{where}.{name} is required.")
-    try:
-        return function(**checked)
-    except (ValueError, TypeError) as error:  # how constructors refuse their arguments
-        raise UsageError(f"{where}: {error}") from error
+    return checked
 
 
 @cache
@@ -59,13 +73,23 @@ def parameters(function: Callable[..., Any]) -> tuple[dict[str, inspect.Paramete
         chain = [vars(base)["__init__"] for base in function.__mro__[:-1] if "__init__" in vars(base)]
     named: dict[str, inspect.Parameter] = {}
     for link in chain:
-        signature = inspect.signature(link)
-        with suppress(NameError):  # an annotation that only a type checker can resolve
+        try:
+            signature = inspect.signature(link)
+        except ValueError:  # written in C
+            break
+        with suppress(Exception):  # an annotation that only a type checker can resolve
             signature = inspect.signature(link, eval_str=True)
-        own = [p for p in signature.parameters.values() if p.name != "self"]
-        named = {p.name: p for p in own if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)} | named
-        if all(p.kind != p.VAR_KEYWORD for p in own):
-            return named, False
+        known = str(getattr(link, "__module__", "")).startswith(CHECKED)
+        for name, parameter in signature.parameters.items():
+            if name == "self" or parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                continue
+            if not known and get_origin(parameter.annotation) is not Annotated:
+                parameter = parameter.replace(annotation=parameter.empty)
+            if link is not chain[0] and parameter.default is parameter.empty:
+                parameter = parameter.replace(default=None)  # the subclass may fill it in
+            named.setdefault(name, parameter)
+        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
+            return named, not (known or link is chain[0])
     return named, bool(chain)
 
 

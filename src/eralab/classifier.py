@@ -1,26 +1,29 @@
-"""The LightningModule that wraps any network. To train another way, subclass it and override `training_step`."""
+"""The LightningModule that wraps any network. To train another way, subclass it and override any hook."""
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from typing import Any, Literal
 
-from lightning import LightningModule
+from lightning import Callback, LightningModule
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim import Optimizer
 
 from eralab.arguments import Fraction, NonNegative, Positive
-from eralab.data.batches import Batch
+from eralab.callbacks.classifier_metrics import ClassifierMetrics
+from eralab.callbacks.regularization import Regularization
+from eralab.data.loader import Batch, unpack
+from eralab.hardware import exact
 from eralab.models.block import weights
-from eralab.models.layout import feed_channels_last
-from eralab.optim.objective import Loss, add_penalty_gradients, limit_norms, update_average
-from eralab.tally import Tally
+from eralab.models.cpu import feed_channels_last
+from eralab.models.views import Views
+from eralab.optim.objective import Loss
 
 
 class Classifier(LightningModule):
     """`self(inputs)` gives class scores, and `self.loss(scores, labels)` the configured loss.
 
-    The penalties, the norm limit, the weight average and the metrics all live in other hooks than `training_step`.
+    The penalties, the norm limit, the weight average and the metrics are callbacks, so no override can lose them.
     """
 
     def __init__(
@@ -45,50 +48,79 @@ class Classifier(LightningModule):
         self.regularized = list(dict.fromkeys(weight for part in marked for weight in weights(part)))
         if (l1 or l2) and not self.regularized:
             raise ValueError("l1 and l2 act on layers marked `regularize`, and this model has none.")
-        self.limited = [part.weight for part in network.modules() if isinstance(part, nn.Linear)]
-
-        self.network, self.num_classes, self.make_optimizer = network, num_classes, make_optimizer
-        self.loss = Loss(loss, label_smoothing, class_weights)
-        self.l1, self.l2, self.max_norm, self.ema = l1, l2, max_norm, ema or 0.0
         if channels_last:
             feed_channels_last(network)
+
+        self.scoring = False  # true outside training
+        self._modules["network"] = network
         self.average = deepcopy(network).requires_grad_(False) if ema else None
         if compile:
             network.compile()  # in place, so the weights keep their names
-        self.train_tally, self.val_tally = Tally(), Tally()
-        self.share = 1.0  # this rank's part of the batch, times the number of ranks
-        self._logits: Tensor | None = None
+        self.num_classes, self.make_optimizer = num_classes, make_optimizer
+        self.loss = Loss(loss, label_smoothing, class_weights)
+        self.l1, self.l2, self.max_norm, self.ema = l1, l2, max_norm, ema or 0.0
+        self.classifier_metrics = ClassifierMetrics(num_classes)
+        self.make_scheduler: Callable[[Optimizer], dict[str, Any]] | None = None
+        self.tta = (0, False)  # the shift and the flip of test-time augmentation
+        self.register_forward_hook(_note_logits)
 
     @property
-    def scored(self) -> nn.Module:
+    def network(self) -> Any:
+        """While `scoring`, the weight average stands in for it, so an overridden `forward` uses that too."""
+        return self.scored if self.scoring else self._modules["network"]
+
+    @property
+    def scored(self) -> Any:
         """The network that is validated and tested."""
-        return self.network if self.average is None else self.average
+        return self._modules["network"] if self.average is None else self.average
+
+    def unpack(self, batch: Any) -> Batch:
+        return unpack(batch)
 
     def forward(self, inputs: Tensor) -> Tensor:
         logits: Tensor = self.network(inputs)
-        self._logits = logits.detach()  # for train/acc, whichever training_step is in use
         return logits
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        inputs, labels = batch
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        inputs, labels = self.unpack(batch)
         loss: Tensor = self.loss(self(inputs), labels)
         return loss
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
         # Always plain cross-entropy, so that runs trained on different losses can be compared.
-        inputs, labels = batch
-        logits = self.scored(inputs)
-        self.val_tally.update(functional.cross_entropy(logits, labels), logits, labels, self.share > 0)
+        inputs, labels = self.unpack(batch)
+        logits = self(inputs)
+        self.classifier_metrics.validate(functional.cross_entropy(logits, labels), logits, labels)
 
-    def configure_optimizers(self) -> Optimizer:
-        return self.make_optimizer(self.parameters())
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        inputs, labels = self.unpack(batch)
+        with exact():
+            self.classifier_metrics.test(self.final_scores(inputs), labels)
+
+    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
+        """Class scores, for `predict`, `export` and `Run.model`."""
+        return self.final_scores(batch if isinstance(batch, Tensor) else self.unpack(batch)[0])
+
+    def final_scores(self, inputs: Tensor) -> Tensor:
+        """With test-time augmentation, if the run has it."""
+        logits: Tensor = Views(self.__call__, *self.tta)(inputs) if any(self.tta) else self(inputs)
+        return logits
+
+    def configure_optimizers(self) -> Any:
+        optimizer = self.make_optimizer(self.parameters())
+        if self.make_scheduler:
+            return {"optimizer": optimizer, "lr_scheduler": self.make_scheduler(optimizer)}
+        return optimizer
+
+    def configure_callbacks(self) -> list[Callback]:
+        """A Trainer of eralab's has these already, at the head of its list."""
+        present = self.classifier_metrics in self.trainer.callbacks  # type: ignore[attr-defined]
+        return [] if present else [self.classifier_metrics, Regularization()]
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         # Ranks average their gradients, which is the batch's gradient only if each is weighted by its samples.
-        super().backward(loss if self.share == 1 else loss * self.share, *args, **kwargs)
-
-    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
-        add_penalty_gradients(self.regularized, self.l1, self.l2)
+        share = self.classifier_metrics.share
+        super().backward(loss if share == 1 else loss * share, *args, **kwargs)
 
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
@@ -99,17 +131,9 @@ class Classifier(LightningModule):
         elif gradient_clip_val:
             nn.utils.clip_grad_norm_(self.parameters(), gradient_clip_val)
 
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        step = self.global_step
-        super().optimizer_step(*args, **kwargs)
-        if self.max_norm:
-            limit_norms((weight for weight in self.limited if weight.requires_grad), self.max_norm)
-        if self.average is not None:
-            update_average(self.average, self.network, self.ema, step)
 
-    def tally_training(self, outputs: Any, labels: Tensor) -> None:
-        """Count a training batch. A callback calls this, so a subclass may override any hook without losing it."""
-        if outputs and "loss" in outputs:
-            loss = outputs["loss"] * self.trainer.accumulate_grad_batches  # Lightning has divided it
-            self.train_tally.update(loss, self._logits, labels, self.share > 0)
-        self._logits = None
+def _note_logits(module: Any, inputs: Any, logits: Any) -> None:
+    """For train/acc, whichever training_step is in use. Of several passes in a step, the first counts."""
+    metrics = module.classifier_metrics
+    if metrics.logits is None and isinstance(logits, Tensor) and not module.scoring:
+        metrics.logits = logits.detach()

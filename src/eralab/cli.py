@@ -6,14 +6,16 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from eralab import commands, comparing
+from eralab import app, commands
 from eralab.config.compose import groups
 from eralab.console import terminal
 from eralab.errors import RunError, UsageError
 
 Parser = argparse.ArgumentParser
 RUN = "a run folder or a checkpoint"
+FORMATS = ("table", "csv", "markdown", "latex", "json")
 RAW = "do not bring photos of handwriting to the data's form"
 
 
@@ -21,15 +23,13 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     root = Parser(prog="eralab", description="Train classifiers with PyTorch Lightning and Hydra.")
     choices = root.add_subparsers(metavar="COMMAND", required=True)
 
-    def add(name: str, action: Callable[[argparse.Namespace], None]) -> Parser:
+    def add(name: str, action: Callable[..., None]) -> Parser:
         formatter = argparse.RawDescriptionHelpFormatter
         parser = choices.add_parser(name, help=action.__doc__, description=action.__doc__, formatter_class=formatter)
         parser.set_defaults(action=action)
         return parser
 
-    parser = _takes_overrides(add("train", commands.train))
-    parser.add_argument("-c", "--cfg", nargs="?", const="job", choices=["job"], help="print the configuration and stop")
-    parser.add_argument("-m", "--multirun", action="store_true", help="train every combination of values: seed=0,1,2")
+    add("train", commands.train)  # Hydra parses its arguments
 
     parser = _takes_overrides(add("describe", commands.describe))
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -58,7 +58,7 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
 
     parser = add("compare", commands.compare)
     parser.add_argument("folders", nargs="+", metavar="FOLDER", help="runs, or folders that hold runs at any depth")
-    parser.add_argument("--format", choices=comparing.FORMATS, default="table", help="table by default")
+    parser.add_argument("--format", choices=FORMATS, default="table", help="table by default")
 
     parser = _takes_run(add("export", commands.export))
     parser.add_argument("-o", "--output", metavar="FILE.onnx", required=True)
@@ -85,13 +85,24 @@ def _takes_inputs(parser: Parser) -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    atexit.register(gc.freeze)  # spares Python collecting torch's objects as it exits
+    if argv and argv[0] == "train":
+        return run_hydra(app.as_application(), argv[1:])
     root, parsers = build_parsers()
     # Only a command's own parser lets options stand between overrides.
     own = parsers.get(argv[0]) if argv else None
     arguments = own.parse_intermixed_args(argv[1:]) if own else root.parse_args(argv or ["--help"])
+    return exit_code(partial(arguments.action, arguments))
+
+
+def run_hydra(application: Callable[[], None], arguments: Sequence[str]) -> int:
+    """Run a @hydra.main function as `eralab train` does."""
+    return exit_code(partial(commands.train, application, arguments))
+
+
+def exit_code(command: Callable[[], None]) -> int:
+    atexit.register(gc.freeze)  # spares Python collecting torch's objects as it exits
     try:
-        arguments.action(arguments)
+        command()
     except (UsageError, RunError) as error:
         terminal(stderr=True).print(f"Error: {error}", style="red", soft_wrap=True)
         return 2 if isinstance(error, UsageError) else 1

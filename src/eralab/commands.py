@@ -6,37 +6,38 @@ import csv
 import json
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
-import yaml
-
-from eralab import api, comparing
-from eralab.config.compose import compose
-from eralab.console import class_lines, data_lines, describe_values, layer_table, terminal
+from eralab import api, app
+from eralab.console import (
+    class_lines,
+    data_lines,
+    describe_scores,
+    describe_values,
+    layer_table,
+    printable,
+    spreadsheet_text,
+    tell,
+    terminal,
+)
 from eralab.distributed.launch import is_first
 from eralab.errors import RunError, UsageError
 from eralab.runs.files import replacing
-from eralab.sweeps.progress import Outcome, tell
-from eralab.text import printable, spreadsheet_text
 
 Arguments = argparse.Namespace
 
 
-def train(arguments: Arguments) -> None:
-    """train a classifier"""
-    if arguments.cfg:
-        print(yaml.safe_dump(compose(arguments.overrides)[0].model_dump(), sort_keys=False), end="")
-    elif arguments.multirun:
-        sweep = api.sweep(arguments.overrides)
+def train(application: Callable[[], None], arguments: Sequence[str]) -> None:
+    """train a model; takes Hydra's overrides and flags"""
+    if sweep := app.invoke(application, arguments).sweep:
         if is_first():
             tell("")
             _print_comparison([outcome.path for outcome in sweep.outcomes if not outcome.error], "table", True)
             print(f"Sweep folder: {sweep.path}")
         _raise_failures(sweep.failures)
-    else:
-        api.train(arguments.overrides)
 
 
 def search(arguments: Arguments) -> None:
@@ -44,9 +45,10 @@ def search(arguments: Arguments) -> None:
     found = api.search(arguments.name, arguments.overrides)
     if winner := found.winner:
         tell(f"\n{winner['trials']} trials, of which {winner['pruned']} were pruned; {winner['epochs']} epochs in all")
-        test = "" if winner["test/acc"] is None else f", test accuracy {winner['test/acc']:.2%}"
         print(f"Winner: {found.path / winner['run']}\n{describe_values(winner['values'])}")
-        print(f"Validation accuracy {winner['val/acc']:.2%}{test}")
+        for split, name in (("val", "Validation"), ("test", "Test")):
+            if scores := describe_scores(winner, split):
+                print(f"{name} {scores}")
         print(f"As an experiment, to copy into conf/experiment/: {found.path / 'experiment' / 'winner.yaml'}")
     _raise_failures(found.failures)
 
@@ -83,9 +85,11 @@ def evaluate(arguments: Arguments) -> None:
     if arguments.json:
         print(json.dumps(scores))
         return
-    name = "accuracy" if arguments.data else "test accuracy" if arguments.split == "test" else "validation accuracy"
-    name = f"Ensemble of {len(runs)} runs: {name}" if "ensemble" in scores else name.capitalize()
-    line = f"{name} {scores['acc']:.2%}, loss {scores['loss']:.4f} ({scores['n']:,} samples)"
+    name = "" if arguments.data else "test " if arguments.split == "test" else "validation "
+    line = name + describe_scores({f"/{key}": value for key, value in scores.items() if key != "members_acc"}, "")
+    line = f"Ensemble of {len(runs)} runs: {line}" if "ensemble" in scores else line[:1].upper() + line[1:]
+    if "n" in scores:
+        line += f" ({scores['n']:,} samples)"
     if "tta" in scores:
         line += ", with test-time augmentation"
     if "ensemble" in scores:
@@ -164,15 +168,17 @@ def _sum_up(states: Counter[str]) -> None:
 
 
 def _print_comparison(folders: Sequence[str | Path], form: str, against_current_code: bool = False) -> bool:
-    comparison = comparing.compare(folders, against_current_code)
+    comparison = api.compare(folders, against_current_code)
+    from eralab.sweeps.formats import render
+
     if comparison.rows:
-        print(comparing.render(comparison, form), end="")
+        print(render(comparison, form), end="")
     for path, reason in comparison.left_out:
         tell(printable(f"Left out {path}: {reason}"), "yellow")
     return bool(comparison.rows)
 
 
-def _raise_failures(failures: Sequence[Outcome]) -> None:
+def _raise_failures(failures: Sequence[Any]) -> None:
     if failures:
         lines = (f"\n  {failure.path.name}: {str(failure.error).partition(chr(10))[0]}" for failure in failures)
         raise RunError(f"{len(failures)} failed:{''.join(lines)}")

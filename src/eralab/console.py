@@ -1,18 +1,15 @@
-"""What eralab prints. Results go to standard output; everything else goes to standard error and to train.log."""
+"""How eralab shows things. Results go to standard output, and everything else to standard error."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
-from eralab.runs.files import writing
-from eralab.text import printable
+from eralab.distributed.launch import is_first
 
 
 def terminal(stderr: bool = False, **options: Any) -> Console:
@@ -23,34 +20,37 @@ def terminal(stderr: bool = False, **options: Any) -> Console:
     return console
 
 
-class Journal:
-    """One run's messages. Ranks other than the first are `quiet`."""
+def tell(message: str, style: str | None = None) -> None:
+    terminal(stderr=True, quiet=not is_first()).print(message, style=style, soft_wrap=True)
 
-    def __init__(self, quiet: bool = False, in_sweep: bool = False) -> None:
-        self.console = terminal(stderr=True, quiet=quiet)
-        self.results = terminal(stderr=in_sweep, quiet=quiet)  # a sweep's result is its table
-        self.file: Path | None = None
 
-    @contextmanager
-    def copied_to(self, file: Path) -> Iterator[None]:
-        self.file = file
-        try:
-            yield
-        finally:
-            self.file = None
+def printable(text: str) -> str:
+    """Without the control characters that would move a terminal's cursor or break a line."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text.encode(errors="backslashreplace").decode())
 
-    def say(self, message: RenderableType, style: str | None = None) -> None:
-        self.console.print(message, style=style, soft_wrap=isinstance(message, str | Text))
-        self.record(message)
 
-    def result(self, message: str, style: str | None = "bold") -> None:
-        self.results.print(message, style=style, soft_wrap=True)
-        self.record(message)
+def spreadsheet_text(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula. A signed number is harmless."""
+    return re.sub(r"^(?=\s*[=+\-@])(?![+-][0-9.]+$)", "'", printable(text))
 
-    def record(self, message: RenderableType) -> None:
-        if self.file:
-            with writing(self.file), self.file.open("a", encoding="utf-8", errors="backslashreplace") as file:
-                terminal(file=file, force_terminal=False, force_jupyter=False).print(message)
+
+def format_metric(name: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    if name.endswith("acc") and 0 <= value <= 1:
+        return f"{value:.2%}"
+    return f"{value:.4f}" if name.endswith("loss") and 1e-3 < abs(value) < 1e5 else f"{value:.4g}"
+
+
+def describe_scores(scores: Mapping[str, Any], prefix: str) -> str:
+    """Such as `accuracy 99.20%, loss 0.0251`, from the numbers whose names begin with `prefix`."""
+    numbers = {name: value for name, value in scores.items() if name.startswith(prefix) and isinstance(value, float)}
+    words = []
+    for name in sorted(numbers, key=lambda name: (name[len(prefix) + 1 :] != "acc", not name.endswith("loss"))):
+        short = name.removeprefix(prefix).lstrip("/_")
+        if short != "balanced_acc":  # which has a line of its own
+            words.append(f"{'accuracy' if short == 'acc' else printable(short)} {format_metric(name, numbers[name])}")
+    return ", ".join(words[:6])
 
 
 def describe_values(values: Mapping[str, Any]) -> str:
@@ -63,7 +63,7 @@ def data_lines(data: Mapping[str, Any]) -> list[str]:
     def few(values: list[Any], form: str, most: int) -> str:
         return ", ".join(printable(format(value, form)) for value in values[:most]) + (", ..." if values[most:] else "")
 
-    lines = [f"{len(data['classes'])} classes: {few(data['classes'], '', 12)}"]
+    lines = [f"{len(data['classes'])} classes: {few(data['classes'], '', 12)}"] if data["classes"] else []
     if data["samples"]:
         sizes = ", ".join(f"{count:,} {name}" for name, count in data["samples"].items())
         lines.append(f"Samples: {sizes}; mean {few(data['mean'], '.4g', 4)}; deviation {few(data['std'], '.4g', 4)}")

@@ -28,6 +28,11 @@ def require(module: str, extra: str) -> None:
         )
 
 
+def require_part(name: str) -> None:
+    if not find_spec(f"eralab.{name}"):
+        raise UsageError(f"This needs src/eralab/{name}/, which has been removed from this project.")
+
+
 def nearest(name: object, choices: Iterable[str]) -> str | None:
     """The choice that a slip of the fingers could have turned into `name`."""
     return next(iter(difflib.get_close_matches(str(name), choices, n=1, cutoff=0.66)), None)

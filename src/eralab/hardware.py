@@ -17,8 +17,8 @@ def choose_device(accelerator: str = "auto", index: int = 0) -> torch.device:
     if accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available():
         if index >= torch.cuda.device_count():
             raise UsageError(
-                f"There are more processes than GPUs ({torch.cuda.device_count()}). "
-                "Lower trainer.devices, or set trainer.accelerator=cpu."
+                f"There is no GPU {index}: this machine has {torch.cuda.device_count()}, counted from 0. "
+                "Change trainer.devices, or set trainer.accelerator=cpu."
             )
         return torch.device("cuda", index)
     if accelerator in ("auto", "gpu", "mps") and torch.backends.mps.is_available():

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from eralab.arguments import Positive
 from eralab.classifier import Classifier
-from eralab.data.batches import Batch
+from eralab.data.loader import Batch
 
 
 class Mixup(Classifier):
@@ -16,7 +16,7 @@ class Mixup(Classifier):
         self.mixture = torch.distributions.Beta(alpha, alpha)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        inputs, labels = batch
+        inputs, labels = self.unpack(batch)
         draw = float(self.mixture.sample())
         own = max(draw, 1 - draw)  # each sample stays mostly itself, so train/acc keeps its meaning
         partners = torch.randperm(len(labels), device=labels.device)

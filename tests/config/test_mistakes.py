@@ -22,18 +22,26 @@ WITHOUT_TORCH = [
     ("model=lenet", "Did you mean lenet5?"),
     ("experiment=yan_mlp", "Did you mean yann_mlp?"),
     ("model.layers.fc1.unit=3", "Did you mean model.layers.fc1.units?"),
-    ("+trainer.max_epoch=1", "Did you mean trainer.max_epochs?"),
-    ("trainer.precision=16", "'bf16-mixed'"),
+    ("trainer.precision=17", "'bf16-mixed'"),
+    ("monitor=val/score", "Set monitor_mode=min or monitor_mode=max"),
+    ("monitor=test/acc", "by the test set"),
+    ("hydra.sweep.dir=grid", "Add -m"),
     ("data.batch_size=0", "greater than 0"),
     ("data.batch_size=true", "integer"),
-    ("data.folds=5", "data.fold"),
     ("seed=0,1", "Add -m"),
     ("seed", "Write key=value"),
     ("seed=${nothing}", "nothing"),
-    ("~seed", "seed is required"),
+    ("~model", "model is required"),
     ("hydra.run.dir=données", "quotes"),
 ]
 WITH_TORCH = [
+    ("data.folds=5", "data.fold"),
+    ("+trainer.max_epoch=1", "Unknown key trainer.max_epoch. Did you mean"),
+    ("+trainer.strategy=ddp_spawn", "starts the ranks itself"),
+    ("trainer.devices=[0]", "names GPUs"),
+    ("callbacks.checkpoint=null", "needs the callback"),
+    ("+callbacks.mine.every=1", "needs a _target_"),
+    ("trainer.limit_val_batches=0", "nothing is validated"),
     ("+optimizer.nestrov=true", "Did you mean nesterov?"),
     ("+data.batch_sise=3", "Did you mean batch_size?"),
     ("+data.augment.rotate=3", "Did you mean rotation?"),
@@ -73,15 +81,9 @@ assert "torch" not in sys.modules
     assert "lenet5_classic" in done.stdout
 
 
-def test_a_plus_is_harmless_on_a_key_that_exists():
-    assert compose(["+trainer.devices=2", "+model=mlp", "+seed=3"]) == compose(
-        ["trainer.devices=2", "model=mlp", "seed=3"]
-    )
-
-
 def test_momentum_is_a_number_or_a_ramp():
-    assert compose(["optimizer.momentum=0.5"])[0].optimizer.momentum == 0.5
-    ramp = compose(["optimizer=sgd", "optimizer.momentum={start:0.5,end:0.9,epochs:4}"])[0].optimizer.momentum
+    assert compose(["optimizer.momentum=0.5"]).optimizer.momentum == 0.5
+    ramp = compose(["optimizer=sgd", "optimizer.momentum={start:0.5,end:0.9,epochs:4}"]).optimizer.momentum
     assert [ramp.at(epoch) for epoch in (0, 2, 9)] == pytest.approx([0.5, 0.7, 0.9])
 
 

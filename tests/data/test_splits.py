@@ -7,10 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eralab.assembly import load_data
 from eralab.config.compose import compose
 from eralab.data import Dataset, Split, mnist
-from eralab.data.batches import Data
+from eralab.data.loader import Data
+from eralab.factory.data import load_data
 
 from helpers import ROOT
 
@@ -45,7 +45,7 @@ def test_mnist_has_the_standard_disjoint_splits():
 
 
 def test_normalisation_comes_from_the_training_split_whatever_the_seed():
-    first, second = (load_data(compose([f"seed={seed}"])[0]).spec for seed in (0, 1))
+    first, second = (load_data(compose([f"seed={seed}"])).spec for seed in (0, 1))
     pixels = mnist().train.gather(slice(None))[0].flatten().bincount().double()
     assert first == second
     assert first.mean == pytest.approx([float(pixels @ torch.arange(256.0).double() / pixels.sum())], rel=1e-12)

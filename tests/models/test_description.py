@@ -12,7 +12,7 @@ from stock_networks import LAYERS
 
 
 def described(model, shape=(1, 28, 28), classes=10):
-    network = Network(**compose([f"model={model}"])[0].model.arguments, input_shape=shape, num_classes=classes)
+    network = Network(**compose([f"model={model}"]).model.arguments, input_shape=shape, num_classes=classes)
     return network, describe(network, shape)
 
 
@@ -46,7 +46,7 @@ def test_the_benchmarks_baseline_is_the_same_function(model):
         torch.nn.Sequential(*LAYERS[model]()).eval(),
         torch.randn(3, 1, 28, 28),
     )
-    written = compose([f"model={model}"])[0].model.arguments["layers"]
+    written = compose([f"model={model}"]).model.arguments["layers"]
     parameters = [parameter for name in written for parameter in ours.layers[name].parameters()]
     for mine, other in zip(parameters, theirs.parameters(), strict=True):
         other.data.copy_(mine.view_as(other))

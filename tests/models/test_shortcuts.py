@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from eralab.models import Dense, GlobalPool, Pool, products
+from eralab.models import Dense, GlobalPool, Pool, cpu
 
 
 def derivatives(function, x, weight):
@@ -18,7 +18,7 @@ def derivatives(function, x, weight):
 @pytest.mark.parametrize("bias", [True, False])
 def test_a_large_dense_layer_is_torchs_linear_to_the_second_derivative(bias):
     layer, x = Dense((301,), 290, bias), torch.randn(203, 301, requires_grad=True)
-    assert products.suits(x, layer.weight)
+    assert cpu.suits(x, layer.weight)
     plain = derivatives(lambda x: functional.linear(x, layer.weight, layer.bias), x, layer.weight)
     for ours, theirs in zip(derivatives(layer, x, layer.weight), plain, strict=True):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-5 * theirs.abs().max().item())

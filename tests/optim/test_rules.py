@@ -4,7 +4,8 @@ import torch
 
 from eralab import optim
 from eralab.config.compose import compose
-from eralab.trainer import build_module
+from eralab.data.loader import Spec
+from eralab.factory.module import build_classifier
 
 GRADIENTS = np.random.default_rng(0).normal(size=(12, 37)) * np.logspace(-6, 0, 37)  # small ones expose epsilon
 
@@ -66,5 +67,5 @@ def test_adam_as_configured_follows_its_equations(name, decay):
     for step, g in enumerate(GRADIENTS, 1):
         m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g**2
         w = w * (1 - 1e-3 * decay) - 1e-3 * m / (1 - 0.9**step) / (np.sqrt(v / (1 - 0.999**step)) + 1e-8)
-    module = build_module(compose([f"optimizer={name}"])[0], torch.nn.Linear(1, 2), 2)
+    module = build_classifier(compose([f"optimizer={name}"]), torch.nn.Linear(1, 2), Spec((1,), ["a", "b"], [], [], {}))
     np.testing.assert_allclose(descend(module.make_optimizer), w, rtol=1e-12)

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from torchmetrics.functional import classification
 
-from eralab.comparing.intervals import wilson
 from eralab.models import Network
 from eralab.reports import probes
+from eralab.reports.run import wilson
 
 
 def network(**layers):

@@ -182,11 +182,11 @@ def test_a_damaged_checkpoint_is_named_and_nothing_is_touched(run, damage):
 
 def test_a_newer_format_is_named(run):
     stored = checkpoint(run, "best")
-    stored["eralab"]["format"] = 2
+    stored["eralab"]["format"] = 3
     torch.save(stored, run.checkpoint)
-    (run.path / "summary.json").write_text(json.dumps(run.summary | {"format": 2}))
+    (run.path / "summary.json").write_text(json.dumps(run.summary | {"format": 3}))
     for action in (run.evaluate, run.resume):
-        with pytest.raises(UsageError, match="newer format 2"):
+        with pytest.raises(UsageError, match="newer format 3"):
             action()
 
 

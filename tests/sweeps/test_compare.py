@@ -14,9 +14,9 @@ from scipy import stats
 import eralab
 from eralab.cli import main
 from eralab.comparing import render
-from eralab.comparing.intervals import difference, estimate
 from eralab.config.compose import compose
 from eralab.runs.folder import RunFolder
+from eralab.sweeps.intervals import difference, estimate
 
 scores = st.lists(st.integers(9000, 10_000).map(lambda n: n / 10_000), min_size=2, max_size=8, unique=True)
 
@@ -45,7 +45,7 @@ def test_a_worked_example():
 
 @cache
 def configured(*overrides):
-    return compose(["trainer.precision=32-true", *overrides])[0]
+    return compose(["trainer.precision=32-true", *overrides])
 
 
 def store(*overrides, val, test=0.9, seed=0, changes=None, **summary):

@@ -9,8 +9,8 @@ import torch
 
 import eralab
 from eralab.cli import main
-from eralab.data.batches import Data
 from eralab.data.datamodule import DataModule
+from eralab.data.loader import Data
 from eralab.hardware import best_precision
 
 from helpers import BUSY, TOY, assert_same_run, callback, checkpoint, same, weights
@@ -105,7 +105,7 @@ def test_the_folder_holds_what_the_docs_list(train):
     assert "Test accuracy" in (run.path / "train.log").read_text()
     assert (
         run.summary.items()
-        >= {"format": 1, "status": "finished", "seed": 0, "epochs": 2, "precision": "32-true"}.items()
+        >= {"format": 2, "status": "finished", "seed": 0, "epochs": 2, "precision": "32-true"}.items()
     )
     assert run.summary["versions"]["torch"] in torch.__version__
     assert run.summary["train_seconds"] > sum(row["seconds"] for row in run.metrics)

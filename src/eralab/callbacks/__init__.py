@@ -1,1 +1,1 @@
-"""What happens around the Trainer's loop: eras, checkpoints, signals and the display."""
+"""Lightning callbacks, each named in conf/callbacks/_base.yaml."""

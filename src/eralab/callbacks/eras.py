@@ -1,111 +1,130 @@
-"""Carries out what the Course decides: rates, era changes, early stopping and recovery from divergence."""
+"""Sets the rate by a schedule, and rolls back to the best weights for a new era or after a divergence."""
 
 import math
-import time
+from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import asdict
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 
-from eralab.classifier import Classifier
-from eralab.config.schema import Ramp
-from eralab.optim.course import Course, Position, Score
-from eralab.runs.checkpoints import read_checkpoint
-from eralab.runs.folder import Row
+from eralab.callbacks.early_stopping import EarlyStopping
+from eralab.callbacks.history import LateCallback, find, history_of
+from eralab.errors import UsageError
+from eralab.optim.schedules import EraState, Schedule
 
 
-class Eras(Callback):
-    """The only writer of the rate and the momentum. It keeps one row of `history` for each epoch."""
+class Eras(LateCallback):
+    """It stands down for good as soon as the Trainer holds a torch scheduler. `momentum` maps an epoch to its value."""
 
-    def __init__(self, course: Course, best: Path, ramp: Ramp | None) -> None:
-        self.course, self.best, self.ramp = course, best, ramp
-        self.history: list[Row] = []
+    state_key = "Eras"
+
+    def __init__(self, schedule: Schedule | None, momentum: Callable[[int], float] | None = None) -> None:
+        self.schedule, self.momentum = schedule or Schedule(1), momentum
+        self.state = EraState(self.schedule)
+        self.active = schedule is not None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"position": asdict(self.course.at), "history": self.history}
+        return {"state": self.state.state_dict(), "active": self.active}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.course.at, self.history = Position(**state_dict["position"]), state_dict["history"]
+        self.state.load_state_dict(state_dict["state"])
+        self.active = state_dict["active"]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         # Lightning restores a checkpoint's weights after this hook, and its optimizer after the next.
-        self.initial: dict[str, Any] = {"state_dict": deepcopy(pl_module.state_dict())}
+        if stage == "fit" and self.active:
+            self.state = EraState(self.schedule, math.inf if trainer.max_epochs == -1 else trainer.max_epochs)
+            self.initial: dict[str, Any] = {"state_dict": deepcopy(pl_module.state_dict())}
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.initial["optimizer_states"] = [deepcopy(optimizer.state_dict()) for optimizer in trainer.optimizers]
-        self.rates = [group["lr"] for group in _groups(trainer)]
+        self.history = history_of(trainer)
+        if self._in_charge(trainer):
+            self.initial["optimizer_states"] = [deepcopy(optimizer.state_dict()) for optimizer in trainer.optimizers]
+            self.rates = [group["lr"] for group in _groups(trainer)]
+            self.factor = 1.0
+            self._stop_if_done(trainer)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._in_charge(trainer):
+            self._set_rate(trainer, 0)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.started = time.perf_counter()
-        module = cast(Classifier, pl_module)
-        module.train_tally.reset()
-        module.val_tally.reset()  # which also forgets the sanity check
-        if self.course.begins_era:
-            self._roll_back(trainer)
-        trainer.check_val_every_n_epoch = 1 if self.course.validates else trainer.current_epoch + 2
-        self._set_rate(trainer, 0)
-        if self.ramp:
+        if self._in_charge(trainer):
+            if self.state.begins_era:
+                self._roll_back(trainer)
+            self._set_rate(trainer, 0)
+        if self.momentum:
             for group in _groups(trainer):
-                group["momentum"] = self.ramp.at(self.course.at.epoch)
-        first = _groups(trainer)[0]
-        momentum = first["betas"][0] if "betas" in first else first.get("momentum")
-        self.row: Row = {
-            "epoch": self.course.at.epoch,
-            "era": self.course.at.era,
-            "lr": first["lr"],
-            "momentum": momentum,
-        }
-
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        self._set_rate(trainer, batch_idx // trainer.accumulate_grad_batches)
+                group["momentum"] = self.momentum(trainer.current_epoch)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        cast(Classifier, pl_module).tally_training(outputs, batch[1])
+        # Like a torch scheduler, this sets the next step's rate, so that other callbacks find it in place.
+        if self.active and not trainer.is_last_batch:
+            self._set_rate(trainer, (batch_idx + 1) // trainer.accumulate_grad_batches)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        module = cast(Classifier, pl_module)
-        train = module.train_tally.compute()
-        val = module.val_tally.compute() if module.val_tally.update_called else {"loss": None, "acc": None}
-        scores = {
-            f"{split}/{key}": value for split, one in (("train", train), ("val", val)) for key, value in one.items()
-        }
-        module.log_dict({key: value for key, value in scores.items() if value is not None})  # for other callbacks
-        self.history.append(self.row | scores)
-
-        finite = math.isfinite(train["loss"] + (val["loss"] or 0)) and _all_finite(module)
-        finite = trainer.strategy.reduce_boolean_decision(finite, all=True)
-        self.course.advance(None if val["loss"] is None else Score(**val), finite)
-        if not finite:
+        history, state = self.history, self.state
+        history.rows[-1]["era"] = state.era
+        if not self.active:
+            return
+        if state.epoch in history.diverged:
             self._roll_back(trainer)  # now, so that no checkpoint ever holds a weight that is not finite
-        self.history[-1]["seconds"] = time.perf_counter() - self.started
-        trainer.should_stop |= self.course.done
+        patience = find(trainer, EarlyStopping)
+        state.advance(history.stale if history.scored else None, bool(patience and patience.is_exhausted(history)))
+        if state.begins_era:
+            history.stale = 0
+        if not state.done:
+            self._set_rate(trainer, 0)
+        self._stop_if_done(trainer)
+
+    @property
+    def ends_era(self) -> bool:
+        """Whether the epoch in progress is the last of its era."""
+        return self.active and self.state.epoch + 1 == self.state.era_end
+
+    def _in_charge(self, trainer: Trainer) -> bool:
+        self.active = self.active and not trainer.lr_scheduler_configs
+        return self.active
+
+    def _stop_if_done(self, trainer: Trainer) -> None:
+        if self.state.done and self.state.epoch < self.state.max_epochs:  # patience has cut an earlier era short
+            trainer.should_stop = True
 
     def _set_rate(self, trainer: Trainer, step: int) -> None:
-        scale = self.course.scale(step, math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches))
-        for group, rate in zip(_groups(trainer), self.rates, strict=True):
-            group["lr"] = rate * scale
+        groups = _groups(trainer)
+        self.rates += [group["lr"] / self.factor for group in groups[len(self.rates) :]]  # added by fine-tuning
+        self.factor = self.state.scale * self._curve(trainer, step) * 0.1 ** len(self.history.diverged)
+        for group, rate in zip(groups, self.rates, strict=True):
+            group["lr"] = rate * self.factor
+
+    def _curve(self, trainer: Trainer, step: int) -> float:
+        if math.isinf(trainer.num_training_batches):
+            done, steps = trainer.global_step, math.inf
+        else:
+            each_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+            done, steps = self.state.epoch * each_epoch + step, self.state.max_epochs * each_epoch
+        if trainer.max_steps > 0:
+            steps = min(steps, trainer.max_steps)
+        if math.isinf(steps) and self.schedule.fitted:
+            raise UsageError("This schedule needs to know the number of steps. Set +trainer.max_steps=N.")
+        return self.schedule.curve(min(done, steps - 1), steps)  # type: ignore[arg-type]
 
     def _roll_back(self, trainer: Trainer) -> None:
         """Loading an optimizer also loads its old rate and momentum, but every epoch's start sets those anew."""
-        if self.course.at.best_epoch is None:
+        if self.history.best_epoch is None:
             state = deepcopy(self.initial)
         else:
-            state = trainer.strategy.broadcast(read_checkpoint(self.best) if trainer.is_global_zero else {})
-        trainer.lightning_module.load_state_dict(state["state_dict"])
+            paths = (getattr(callback, "best_model_path", "") for callback in trainer.checkpoint_callbacks)
+            best = trainer.strategy.load_checkpoint(next(filter(None, paths))) if trainer.is_global_zero else {}
+            state = trainer.strategy.broadcast(best)
+        # Lightning's WeightAveraging keeps the weights that train under a key of its own.
+        trainer.lightning_module.load_state_dict(state.get("current_model_state", state["state_dict"]))
         for optimizer, moments in zip(trainer.optimizers, state["optimizer_states"], strict=True):
-            optimizer.load_state_dict(moments)
+            if len(moments["param_groups"]) == len(optimizer.param_groups):
+                optimizer.load_state_dict(moments)
 
 
 def _groups(trainer: Trainer) -> list[dict[str, Any]]:
     return [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
-
-
-def _all_finite(module: torch.nn.Module) -> bool:
-    # A sum is far quicker than a test of each weight. Weights that overflow it have diverged too.
-    tensors = [*module.parameters(), *(b for name, b in module.named_buffers() if "running_" in name)]
-    return bool(torch.stack([tensor.detach().sum() for tensor in tensors]).isfinite().all())

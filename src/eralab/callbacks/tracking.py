@@ -1,62 +1,58 @@
-"""Feeds a tracker, and makes sure that its failure never costs the run."""
+"""Gives eralab's loggers what Lightning has no call for: whole epochs, and the run's outcome."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
+from lightning.pytorch.loggers import WandbLogger
 
-from eralab.inference.scoring import Scores
-from eralab.runs.folder import Row
-from eralab.tracking.base import Pictures, Subject, Tracker
+from eralab.callbacks.history import LateCallback, history_of
+from eralab.loggers.base import RunLogger
+from eralab.runs.recording import test_scores
 
 
-class Tracking(Callback):
-    def __init__(self, tracker: Tracker, subject: Subject) -> None:
-        self.tracker, self.subject = tracker, subject
-        self.name = type(tracker).__name__
-        self.open = self.live = False  # once a call has failed, the tracker is only closed
+class Tracking(LateCallback):
+    def __init__(self) -> None:
+        self.loggers: list[RunLogger] = []
 
-    def start(self, history: list[Row]) -> None:
-        self.open = self.live = self._guarded(self.tracker.start, self.subject)
-        # A kill, a failure or a logger that is new to this run may have left epochs unsent.
-        for row in history[self.subject.folder.summary().get("epochs_sent", {}).get(self.name, 0) :]:
-            self.epoch(row)
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage == "fit" and trainer.is_global_zero:
+            self.loggers = [logger for logger in trainer.loggers if isinstance(logger, RunLogger)]
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for logger in self.loggers:
+            logger.catch_up(history_of(trainer).rows)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        for logger in self.loggers:
+            logger.progress = trainer.current_epoch + (batch_idx + 1) / trainer.num_training_batches
+            logger.epoch_ending = False
+        if trainer.optimizers:
+            self.rate = trainer.optimizers[0].param_groups[0].get("lr")
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
+        every: int = trainer.log_every_n_steps  # type: ignore[attr-defined]
         stepped = (batch_idx + 1) % trainer.accumulate_grad_batches == 0
-        if (
-            self.live
-            and outputs
-            and stepped
-            and trainer.global_step % self.subject.config.trainer.log_every_n_steps == 0
-        ):
-            values = {
-                "train/step_loss": float(outputs["loss"]) * trainer.accumulate_grad_batches,
-                "schedule/step_lr": trainer.optimizers[0].param_groups[0]["lr"],
-            }
-            progress = trainer.current_epoch + (batch_idx + 1) / trainer.num_training_batches
-            self.live = self._guarded(self.tracker.step, trainer.global_step, progress, values)
+        if stepped and trainer.global_step % every == 0 and outputs and "loss" in outputs:
+            for logger in self.loggers:
+                if logger.wants_steps:
+                    loss = float(outputs["loss"]) * trainer.accumulate_grad_batches
+                    logger.log_metrics({"train/step_loss": loss, "schedule/step_lr": self.rate}, trainer.global_step)
 
-    def epoch(self, row: Row) -> None:
-        self.live = self.live and self._guarded(self.tracker.epoch, row)
-        if self.live:
-            sent = self.subject.folder.summary().get("epochs_sent", {})
-            self.subject.folder.update_summary({"epochs_sent": sent | {self.name: row["epoch"] + 1}})
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for logger in self.loggers:
+            logger.epoch_ending = trainer.is_last_batch or trainer.fit_loop.epoch_loop._is_training_done
 
-    def pictures(self, pictures: Pictures) -> None:
-        self.live = self.live and self._guarded(self.tracker.pictures, pictures)
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for logger in self.loggers:
+            logger.epoch_ending = True
+            logger.log_epoch(history_of(trainer).rows[-1])
 
-    def finish(self, summary: Mapping[str, Any], test: Scores | None, exit_code: int) -> None:
-        if self.open:
-            self.open = self.live = False
-            self._guarded(self.tracker.finish, summary, test, exit_code)
-
-    def _guarded(self, method: Callable[..., None], *arguments: Any) -> bool:
-        try:
-            method(*arguments)
-        except Exception as error:
-            self.subject.journal.say(f"{self.name} failed, so the run goes on with its local files: {error}", "yellow")
-            return False
-        return True
+    def on_run_end(self, trainer: Trainer, summary: Mapping[str, Any], exit_code: int) -> None:
+        for logger in self.loggers:
+            logger.finish(summary, test_scores(trainer.lightning_module), exit_code)
+        for other in trainer.loggers:
+            if isinstance(other, WandbLogger) and not isinstance(other, RunLogger):
+                other.experiment.finish(exit_code)  # or a sweep's next job would log into this run

@@ -1,4 +1,4 @@
-"""From Hydra overrides to a checked configuration."""
+"""From what Hydra has composed to a checked configuration, and from Hydra's errors to short ones."""
 
 import os
 import re
@@ -10,25 +10,46 @@ from typing import Any, cast
 import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 
-from eralab.config.schema import Config, suggest_key
+from eralab.config.schema import RUN_DIR, SEED, Config, suggest_key
 from eralab.errors import UsageError, require, suggest
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # a wheel, or a checkout
 PACKAGE_LINE = re.compile(rb"\s*#\s*@package +_global_\s*$", re.MULTILINE)
+HYDRA_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
 
 
 def groups() -> dict[str, list[str]]:
-    """Each group's options."""
-    folders = sorted(path for path in CONF.iterdir() if path.is_dir() and path.name != "search")
-    return {folder.name: sorted(file.stem for file in folder.glob("*.yaml")) for folder in folders}
+    """Each group's options. A file whose name begins with _ is always loaded, and so is no option."""
+    folders = sorted(path for path in CONF.iterdir() if path.is_dir() and path.name not in ("search", "hydra"))
+    return {folder.name: sorted(file.stem for file in folder.glob("[!_]*.yaml")) for folder in folders}
+
+
+def original_cwd() -> Path:
+    """Where the command was typed, also under hydra.job.chdir."""
+    return Path(HydraConfig.get().runtime.cwd) if HydraConfig.initialized() else Path.cwd()
+
+
+def quoted(text: str) -> str:
+    """A path that exists is taken as it is, though Hydra's grammar has no place for its accents or brackets."""
+    key, _, value = text.partition("=")
+    if key in ("data.path", "init_from") and value and os.path.exists(os.path.expanduser(value)):  # noqa: PTH110, PTH111
+        return path_override(key, value)
+    if key in ("hydra.run.dir", "hydra.sweep.dir") and value.startswith("~"):
+        return path_override(key, Path(value).expanduser())
+    return text
+
+
+def path_override(key: str, path: str | Path) -> str:
+    return f"{key}={QuotedString(str(path), Quote.single).with_quotes()}"
 
 
 def parse(overrides: Sequence[str]) -> list[Override]:
@@ -38,7 +59,7 @@ def parse(overrides: Sequence[str]) -> list[Override]:
     parser = OverridesParser.create(hydra_now.config_loader if hydra_now else None)  # glob() needs the loader
     for text in overrides:
         try:
-            parsed.append(parser.parse_override(_quoted(text)))
+            parsed.append(parser.parse_override(quoted(text)))
         except HydraException:
             raise UsageError(
                 f"Cannot read the override {text!r}. Write key=value. A value that holds accents, brackets or "
@@ -47,62 +68,69 @@ def parse(overrides: Sequence[str]) -> list[Override]:
     return parsed
 
 
-def compose(overrides: Sequence[str]) -> tuple[Config, Path | None]:
-    """The configuration, and the run's folder if the user chose one."""
-    for override in parse(overrides):
-        if override.is_sweep_override():
-            raise UsageError(f"{override.input_line} gives several values. Add -m to sweep, or write a list in [ ].")
-    with hydra_session():
-        composed = compose_raw(overrides)
-        if composed.hydra.sweep.dir or composed.hydra.runtime.choices["hydra/launcher"] != "basic":
-            raise UsageError("hydra.sweep.dir and hydra/launcher are for sweeps. Add -m, or use hydra.run.dir.")
-        folder = composed.hydra.run.dir
-        return resolve(composed), Path(folder).expanduser() if folder else None
+def compose(overrides: Sequence[str] = ()) -> Config:
+    """The configuration that `train` would get, for the commands that need no folder."""
+    parse(overrides)
+    check_package_line(overrides)
+    with hydra_session(overrides):
+        return preview(load(overrides))
+
+
+def load(overrides: Sequence[str], name: str | None = "config") -> DictConfig:
+    """Call this while Hydra is initialised."""
+    loader = GlobalHydra.instance().config_loader()
+    return loader.load_configuration(name, [*map(quoted, overrides)], RunMode.RUN, from_shell=False)
 
 
 @contextmanager
-def hydra_session() -> Iterator[None]:
-    """Hydra, pointed at conf/, with its errors reworded. A caller's own Hydra is put back afterwards."""
-    outer = GlobalHydra.instance().hydra
+def own_hydra() -> Iterator[None]:
+    """Set a caller's Hydra aside, and put it back afterwards."""
+    outer, config = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
     GlobalHydra.instance().clear()
     try:
-        with hydra.initialize_config_dir(str(CONF), job_name="eralab", version_base="1.3"):
+        yield
+    finally:
+        GlobalHydra.instance().hydra, HydraConfig.instance().cfg = outer, config
+
+
+@contextmanager
+def hydra_session(overrides: Sequence[str] | None = None) -> Iterator[None]:
+    """Hydra, pointed at conf/. Given the overrides in use, its errors are reworded."""
+    try:
+        with own_hydra(), hydra.initialize_config_dir(str(CONF), job_name="train", version_base="1.3"):
             yield
-    except MissingConfigException as error:
+    except HYDRA_ERRORS as error:
+        if overrides is None:
+            raise
+        raise reworded(error, overrides) from None
+
+
+def reworded(error: Exception, overrides: Sequence[str]) -> UsageError:
+    """Hydra's refusal in a few lines, with the nearest valid name."""
+    parsed = parse(overrides)
+    if isinstance(error, MissingConfigException) and "/" in str(error.missing_cfg_file):
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         if group == "hydra/launcher" and name.startswith(("joblib", "submitit")):
             require(name.partition("_")[0], "sweep")
-        raise UsageError(f"There is no {group}={name}. {suggest(name, error.options or [])}") from None
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        lines = str(error).strip().splitlines() or str(error.__cause__).splitlines()
-        raise UsageError("\n".join(lines[:4])) from None
-    finally:
-        GlobalHydra.instance().hydra = outer
+        options = [option for option in error.options or [] if not option.startswith("_")]
+        return UsageError(f"There is no {group}={name}. {suggest(name, options)}")
+    if re.match("Ambiguous value|Sweep parameters", str(error)):
+        text = next(override.input_line for override in parsed if override.is_sweep_override())
+        return UsageError(f"{text} gives several values. Add -m to sweep, or write a list in [ ].")
+    if (found := re.match(r"Could not override '(.+?)'", str(error))) and found[1] not in groups():
+        choices = [text for text in overrides if text.partition("=")[0] in groups() and "," not in text]
+        try:
+            with hydra_session():
+                hint = suggest_key(found[1], plain(load(choices), resolve=False))
+        except HYDRA_ERRORS:
+            hint = ""
+        return UsageError(f"Unknown key {found[1]}. {hint}\nTo add an option that no file sets, put + before it.")
+    lines = str(error).strip().splitlines() or str(error.__cause__).splitlines()
+    return UsageError("\n".join(lines[:4]))
 
 
-def compose_raw(overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
-    """Call this inside a Hydra session."""
-    # Every key is checked afterwards, so `+key` may as well set one that exists, which Hydra would refuse.
-    known, loader = groups(), GlobalHydra.instance().config_loader()
-    lenient = [
-        (text[1:] if name in known else f"+{text}") if (name := _added_key(text)) else text
-        for text in map(_quoted, overrides)
-    ]
-    _check_package_line(lenient)
-    try:
-        return loader.load_configuration("config", lenient, mode, from_shell=False)
-    except HydraException as error:
-        if not (found := re.match(r"Could not override '(.+?)'", str(error))):
-            raise
-        choices = [text for text in lenient if text.partition("=")[0] in known]
-        hint = suggest_key(found[1], _plain(loader.load_configuration("config", choices, mode), resolve=False))
-        raise UsageError(
-            f"Unknown key {found[1]}. {hint}\nTo add an option that no file sets, put + before it."
-        ) from None
-
-
-def _check_package_line(overrides: Sequence[str]) -> None:
-    """Without it, Hydra would put an experiment's keys under `experiment`, and then complain of something else."""
+def check_package_line(overrides: Sequence[str]) -> None:
+    """Without it, Hydra would put an experiment's keys under `experiment`, where nothing reads them."""
     chosen = [text.removesuffix(".yaml") for text in overrides]
     for file in CONF.glob("experiment/*.yaml"):
         if f"experiment={file.stem}" in chosen and not PACKAGE_LINE.match(file.read_bytes()):
@@ -111,13 +139,77 @@ def _check_package_line(overrides: Sequence[str]) -> None:
             )
 
 
+def preview(composed: DictConfig) -> Config:
+    """Resolve a job that has no folder yet."""
+    with read_write(composed.hydra):
+        composed.hydra.runtime.output_dir = composed.hydra.run.dir = "/preview"
+    before = HydraConfig.instance().cfg
+    HydraConfig.instance().set_config(composed)
+    try:
+        return resolve(composed)
+    finally:
+        HydraConfig.instance().cfg = before
+
+
+def portable_hydra(settings: Any, folder: Path) -> dict[str, Any]:
+    """Hydra's own settings as plain data, for a process that Hydra did not start."""
+    values, text = plain(settings, resolve=False), str(folder.absolute()).replace("${", r"\${")
+    values["runtime"]["output_dir"] = values["run"]["dir"] = text
+    return values
+
+
 def resolve(composed: DictConfig) -> Config:
-    choices = composed.hydra.runtime.choices
-    values = {
-        key: _plain(value) if OmegaConf.is_config(value) else value for key, value in composed.items() if key != "hydra"
-    }
-    names = {group: choices[group] for group in groups() if choices.get(group)}
-    return with_absolute_paths(Config.parse({**values, "groups": names}))  # type: ignore[dict-item]
+    """The configuration of Hydra's current job, as it is stored."""
+    job = HydraConfig.get()
+    task = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    raw = plain(task, resolve=False)
+    if "experiment" in raw and (name := job.runtime.choices.get("experiment")):
+        raise UsageError(f"experiment/{name}.yaml must begin `# @package _global_`.")
+    _check_added_keys(job.overrides.task, raw, job.job.config_name)
+    values = {}
+    for key in raw:
+        value = plain(composed[key]) if OmegaConf.is_config(composed[key]) else composed[key]
+        values[key] = _portable(value, raw[key], key, job.runtime.output_dir)
+    names = {group: name for group, name in job.runtime.choices.items() if name and not group.startswith("hydra/")}
+    return with_absolute_paths(Config.parse({**values, "groups": dict(sorted(names.items()))}))
+
+
+def interpolated(raw: object) -> set[str]:
+    """The top-level keys that an unresolved configuration refers to."""
+    return set(re.findall(r"\$\{(?:oc\.select:)?\s*(\w+)", repr(raw)))
+
+
+def _check_added_keys(overrides: Sequence[str], raw: dict[str, Any], config_name: str | None) -> None:
+    """A top-level key that only the command line sets, and that nothing reads, is a slip."""
+    added = {re.split(r"[.=]", text.lstrip("+"))[0] for text in overrides if text.startswith("+")}
+    added = (
+        (added & raw.keys()) - Config.model_fields.keys() - interpolated(raw) - HydraConfig.get().runtime.choices.keys()
+    )
+    if added and GlobalHydra.instance().is_initialized():
+        others = [text for text in overrides if re.split(r"[.=]", text.lstrip("+~"))[0] not in added]
+        for key in sorted(added - set(load(others, config_name))):
+            raise UsageError(f"Unknown key {key}: no file sets it or refers to it. {suggest_key(key, raw)}")
+
+
+def _portable(value: Any, raw: Any, key: str, folder: str) -> Any:
+    """With placeholders for the run's own folder and seed, which would make its repeats look like other experiments."""
+    if isinstance(value, dict):
+        return {
+            name: _portable(item, raw[name] if isinstance(raw, dict) else raw, key, folder)
+            for name, item in value.items()
+        }
+    if isinstance(value, list):
+        raws = raw if isinstance(raw, list) else [raw] * len(value)
+        return [_portable(item, own, key, folder) for item, own in zip(value, raws, strict=True)]
+    if raw == SEED and key in ("model", "module", "callbacks", "logger"):
+        return SEED
+    if not isinstance(value, str | Path):
+        return value
+    if "${" in str(raw) or (key in ("callbacks", "logger", "trainer") and Path(value).is_absolute()):
+        path = Path(os.path.normpath(original_cwd() / value))
+        if path.is_relative_to(folder):
+            return str(RUN_DIR / path.relative_to(folder))
+    return str(value)
 
 
 def with_absolute_paths(config: Config) -> Config:
@@ -125,22 +217,11 @@ def with_absolute_paths(config: Config) -> Config:
     paths = {"data.path": config.data.arguments.get("path"), "init_from": config.init_from}
     if config.data.target != "eralab.data.local":
         del paths["data.path"]  # another source's may be an address
-    changes = {key: str(Path(str(path)).expanduser().absolute()) for key, path in paths.items() if path is not None}
+    changes = {
+        key: str(original_cwd() / Path(str(path)).expanduser()) for key, path in paths.items() if path is not None
+    }
     return config.replace(changes) if changes else config
 
 
-def _quoted(text: str) -> str:
-    """A path that exists is taken as it is, though Hydra's grammar has no place for its accents or brackets."""
-    key, _, value = text.partition("=")
-    if key in ("data.path", "init_from") and value and os.path.exists(os.path.expanduser(value)):  # noqa: PTH110, PTH111
-        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
-    return text
-
-
-def _added_key(text: str) -> str | None:
-    found = re.match(r"\+([\w.]+)=", text)
-    return found[1] if found else None
-
-
-def _plain(node: object, resolve: bool = True) -> dict[str, Any]:
+def plain(node: object, resolve: bool = True) -> dict[str, Any]:
     return cast(dict[str, Any], OmegaConf.to_container(node, resolve=resolve, throw_on_missing=resolve))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eralab.config.compose import compose, groups, parse, with_absolute_paths
-from eralab.config.schema import Config, flatten
+from eralab.config.schema import Config, flatten, suggest_key, usual_mode
 from eralab.errors import UsageError
 
 # Where a run happens and who watches it.
@@ -12,6 +12,10 @@ CIRCUMSTANCES = (
     "groups",
     "logger",
     "report",
+    "callbacks.norms",
+    "callbacks.progress",
+    "callbacks.report",
+    "callbacks.tracking",
     "callbacks.visualizer",
     "data.path",
     "trainer.accelerator",
@@ -21,6 +25,9 @@ CIRCUMSTANCES = (
     "trainer.detect_anomaly",
     "trainer.find_unused_parameters",
     "trainer.profiler",
+    "trainer.strategy",
+    "trainer.enable_progress_bar",
+    "trainer.enable_model_summary",
 )
 
 
@@ -29,6 +36,9 @@ def settings(config: Config) -> dict[str, Any]:
     flat = flatten(config.model_dump()) | {"test": config.tests}
     if isinstance(layers := config.model.arguments.get("layers"), dict):
         flat["model.layers"] = [name for name in layers if layers[name] is not None]  # their order wires them
+    if config.mode == usual_mode(config.monitor or "") or not config.monitor:
+        del flat["monitor_mode"]
+    flat = {key: value for key, value in flat.items() if not str(value).startswith("eralab.callbacks.")}  # every run's
     outside = tuple(f"{key}." for key in CIRCUMSTANCES)
     return {key: value for key, value in flat.items() if value is not None and not f"{key}.".startswith(outside)}
 
@@ -57,15 +67,18 @@ def overridden(stored: Config, overrides: Sequence[str]) -> Config:
     """A stored configuration under new overrides. It never meets OmegaConf, so nothing in it is interpolated."""
     sections: dict[str, Any] = {}
     values: dict[str, Any] = {}
-    for override in parse(overrides):
+    for override in sorted(parse(overrides), key=lambda override: override.key_or_group not in groups()):
         key, text = override.key_or_group, str(override.input_line)
         if override.is_sweep_override() or override.is_delete() or key.startswith(("hydra", "experiment", "debug")):
             raise UsageError(f"{text} cannot be applied to a stored run.")
         if key not in groups():
             values[key] = override.value()
+            known = flatten(stored.replace(sections).model_dump())
+            if not (text.startswith("+") or any(f"{name}.".startswith(f"{key}.") for name in known)):
+                raise UsageError(f"Unknown key {key}. {suggest_key(key, stored.model_dump())}")
         elif key == "trainer":  # only its choice of hardware
-            trainer = compose([text])[0].trainer
+            trainer = compose([text]).trainer
             sections |= {"trainer.accelerator": trainer.accelerator, "trainer.devices": trainer.devices}
         else:
-            sections[key] = None if override.value() is None else compose([text])[0].model_dump()[key]
+            sections[key] = None if override.value() is None else compose([text]).model_dump()[key]
     return with_recorded_values(with_absolute_paths(stored.replace(sections | values)), stored)

@@ -1,6 +1,8 @@
-"""The types of the fixed keys. Their defaults and meanings are in conf/."""
+"""The types of the keys that eralab itself reads. Their meanings are in conf/, and any other key is kept."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -10,6 +12,16 @@ from eralab.errors import UsageError, nearest
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Part = Annotated[float, Field(gt=0, le=1)]
+
+Precision = Literal[
+    "auto", "32-true", "bf16-mixed", "16-mixed", "bf16-true", "16-true", "64-true", "bf16", "16", "32", "64", 16, 32, 64
+]
+
+# A stored configuration holds these in place of what differs between two repeats of one experiment.
+RUN_DIR, SEED = "${run_dir}", "${seed}"
+
+LOWER_IS_BETTER = r"loss|err(or)?|r?mse|msle|mae|mape|nll|ece|ppl|perplexity|wer|cer|fid|kld?|bpd|brier"
+HIGHER_IS_BETTER = r"acc(uracy)?|auroc|auc|auprc|f1|m?ap|mcc|top\d+|precision|recall|r2|m?iou|dice|psnr|ssim|bleu|kappa"
 
 
 class Section(BaseModel):
@@ -36,10 +48,24 @@ class Statistics(Section):
 
 
 class DataConfig(Target):
-    batch_size: Count
+    """A LightningDataModule may give these names its own meaning, so `Serving` checks them where eralab serves."""
+
+    batch_size: Count = 250
+    shuffle: Any = True
+    normalize: Any = "standard"
+    split_seed: Seed = 0
+    fraction: Any = 1.0
+    folds: Any = None
+    fold: Any = None
+    augment: Any = Field(default_factory=dict)
+
+    def check_serving(self) -> None:
+        validate(_Served, {"data": self.model_dump(include=set(Serving.model_fields))})
+
+
+class Serving(Section):
     shuffle: bool
     normalize: Literal["standard", "unit", "none"] | Statistics
-    split_seed: Seed
     fraction: Part
     folds: Annotated[int, Field(ge=2)] | None
     fold: Whole | None
@@ -52,6 +78,10 @@ class DataConfig(Target):
         return self
 
 
+class _Served(Section):
+    data: Serving
+
+
 class Ramp(Section):
     start: Fraction
     end: Fraction
@@ -62,17 +92,8 @@ class Ramp(Section):
 
 
 class OptimizerConfig(Target):
-    lr: Positive
+    lr: Positive | None = None
     momentum: Fraction | Ramp | None = None
-
-
-class EarlyStopping(Section):
-    patience: Count | Literal["auto"] | None
-
-
-class Visualizer(Section):
-    every: Count | Literal["auto"] | None = "auto"
-    upload_samples: bool = False
 
 
 class Freeze(Section):
@@ -89,46 +110,46 @@ class Tta(Section):
         return bool(self.shift or self.flip)
 
 
-class Callbacks(Section):
-    model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Target | None]
-    early_stopping: EarlyStopping
-    visualizer: Visualizer = Visualizer()
-
-
 class TrainerConfig(Section):
-    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"]
-    devices: Count | Literal["auto"]
-    num_nodes: Count | None
-    precision: Literal["auto", "32-true", "bf16-mixed"]
-    max_epochs: Count | None
-    check_val_every_n_epoch: Count
-    accumulate_grad_batches: Count
-    gradient_clip_val: Positive | None
-    gradient_clip_algorithm: Literal["norm", "value"]
-    limit_train_batches: Count | Part | None
-    limit_val_batches: Count | Part | None
-    num_sanity_val_steps: Whole
-    log_every_n_steps: Count
-    deterministic: bool
-    detect_anomaly: bool
-    find_unused_parameters: bool
-    profiler: Literal["simple", "advanced", "pytorch"] | None
+    """Keys beyond these are checked against the Trainer's signature."""
+
+    model_config = ConfigDict(extra="allow")
+    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
+    devices: Count | Annotated[list[Whole], Field(min_length=1)] | Literal["auto", -1] = 1
+    num_nodes: Count | None = None
+    precision: Precision = "auto"
+    max_epochs: Count | Literal[-1] | None = None
+    check_val_every_n_epoch: Count | None = 1
+    accumulate_grad_batches: Count = 1
+    gradient_clip_val: NonNegative | None = None
+    gradient_clip_algorithm: Literal["norm", "value"] | None = "norm"
+    limit_train_batches: Count | Part | None = None
+    limit_val_batches: Whole | Part | None = None
+    num_sanity_val_steps: Annotated[int, Field(ge=-1)] = 0
+    log_every_n_steps: Count = 50
+    deterministic: bool | Literal["warn"] = False
+    detect_anomaly: bool = False
+    find_unused_parameters: bool = False
+    profiler: Literal["simple", "advanced", "pytorch"] | Target | None = None
+
+    def get(self, key: str) -> Any:
+        return (self.model_extra or {}).get(key)
 
 
 class Config(Section):
+    model_config = ConfigDict(extra="allow")
     data: DataConfig
     model: Target
-    module: Target
-    optimizer: OptimizerConfig
-    schedule: Target
-    callbacks: Callbacks
-    trainer: TrainerConfig
-    logger: Target | None = None
-    seed: Seed | None
-    monitor: Literal["val/acc", "val/loss"]
-    test: bool | Literal["auto"]
-    # A key that is added to the format needs a default, so that stored runs open without it.
+    module: Target | None = None  # None if the model is a LightningModule
+    optimizer: OptimizerConfig | None = None
+    schedule: Target | None = None
+    callbacks: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
+    trainer: TrainerConfig = TrainerConfig()
+    logger: dict[str, Any] | None = None
+    seed: Seed | None = 0
+    monitor: str | None = "val/acc"
+    monitor_mode: Literal["min", "max", "auto"] = "auto"
+    test: bool | Literal["auto"] = "auto"
     init_from: str | None = None
     freeze: Freeze = Freeze()
     tta: Tta = Tta()
@@ -136,10 +157,29 @@ class Config(Section):
     groups: dict[str, str]  # which file each group came from: names for people, with no effect on the result
 
     @model_validator(mode="after")
-    def folds_leave_the_test_set_alone(self) -> Self:
+    def keys_agree(self) -> Self:
         if self.data.folds and self.test is True:
             raise ValueError("Cross-validation never scores the test set. Leave test=true out.")
+        if self.monitor and self.monitor.startswith("test"):
+            raise ValueError(f"monitor={self.monitor} would choose the best epoch by the test set.")
+        if self.monitor and self.monitor_mode == "auto" and not usual_mode(self.monitor):
+            raise ValueError(f"Is a lower or a higher {self.monitor} better? Set monitor_mode=min or monitor_mode=max.")
+        if self.data.target.startswith("eralab."):
+            self.data.check_serving()
         return self
+
+    @property
+    def mode(self) -> str:
+        """Whether the monitored score should be low or high."""
+        return (usual_mode(self.monitor or "") or "max") if self.monitor_mode == "auto" else self.monitor_mode
+
+    def located(self, folder: Path) -> Self:
+        """With the run's folder and its seed filled in."""
+
+        def fill(text: str) -> Any:
+            return self.seed if text == SEED else text.replace(RUN_DIR, str(folder.absolute()))
+
+        return self.parse(map_strings(self.model_dump(), fill))
 
     @property
     def tests(self) -> bool:
@@ -161,6 +201,24 @@ class Config(Section):
                 section = section[name]
             section[last] = value
         return self.parse(values)
+
+
+def usual_mode(name: str) -> str | None:
+    """`min` or `max`, if a metric's name tells."""
+    words = re.split(r"[^a-z0-9]+", name.lower())
+    lower = any(re.fullmatch(LOWER_IS_BETTER, word) for word in words)
+    higher = any(re.fullmatch(HIGHER_IS_BETTER, word) for word in words)
+    if lower and (not higher or re.fullmatch(LOWER_IS_BETTER, words[-1])):  # dice_loss is a loss
+        return "min"
+    return "max" if higher and not lower else None
+
+
+def map_strings(value: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def validate(schema: type[S], values: Mapping[str, Any]) -> S:

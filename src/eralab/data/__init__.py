@@ -1,6 +1,6 @@
-"""Data sets as compact arrays, served in whole batches. Only `datamodule` imports Lightning."""
+"""Data sets as compact arrays, served in whole batches."""
 
-from eralab.data.own import local
+from eralab.data.files import local
 from eralab.data.sources import cifar10, emnist, fashion_mnist, kmnist, mnist
 from eralab.data.splits import Dataset, Split
 

@@ -1,28 +1,30 @@
-"""The LightningDataModule through which all data reaches the Trainer."""
+"""The LightningDataModule of eralab's own data sets. They are read first, since a model needs their shape."""
 
-from collections.abc import Iterable
+from dataclasses import replace
 
 from lightning import LightningDataModule
 
-from eralab.data.batches import Batch, Data
-from eralab.data.foreign import ForeignData
+from eralab.data.loader import Data, Loader
 
 
 class DataModule(LightningDataModule):
-    def __init__(self, data: Data | ForeignData) -> None:
+    """Without `divide_validation`, each rank validates on every sample, which is right however a module logs."""
+
+    def __init__(self, data: Data, divide_validation: bool = False) -> None:
         super().__init__()
-        self.data = data
+        self.data, self.divide_validation = data, divide_validation
 
-    def train_dataloader(self) -> Iterable[Batch]:
-        return self._batches("train")
+    def train_dataloader(self) -> Loader:
+        return self._loader("train", divided=True)
 
-    def val_dataloader(self) -> Iterable[Batch]:
-        return self._batches("val")
+    def val_dataloader(self) -> Loader:
+        return self._loader("val", self.divide_validation)
 
-    def test_dataloader(self) -> Iterable[Batch]:
-        return self._batches("test")
+    def test_dataloader(self) -> Loader:
+        return self._loader("test", divided=False)
 
-    def _batches(self, name: str) -> Iterable[Batch]:
-        if isinstance(self.data, ForeignData):
-            self.data.datamodule.trainer = self.trainer  # its hooks may ask which stage is running
-        return self.data.batches(name, self.trainer.strategy.root_device if self.trainer else None)
+    def _loader(self, split: str, divided: bool) -> Loader:
+        if self.trainer is None:
+            return self.data.batches(split)
+        loader = self.data.batches(split, self.trainer.strategy.root_device)
+        return replace(loader, rank=self.trainer.global_rank, ranks=self.trainer.world_size) if divided else loader

@@ -1,11 +1,12 @@
 """Bringing a photo or a scan of one character to the form of sets like MNIST: light on black, of one size, centred."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
-from eralab.data.readers.base import Array
+Array = NDArray[Any]
 
 WORKING_SIDE = 320
 FAINTEST = 0.1  # ink must differ from its paper by this part of the paper's brightness

@@ -120,19 +120,33 @@ class Split:
         return self.subset(torch.cat([ones[: max(round(part * len(ones)), 1)] for ones in classes]).sort().values)
 
 
-def joined(pieces: Iterable[Sequence[Tensor]]) -> list[Tensor]:
-    """Like `torch.cat` over each place in the pieces, on the CPU.
+class Joiner:
+    """Like `torch.cat` over each place in the pieces that are added, on the CPU.
 
     Small tensors that outlive a batch stop glibc from reusing the batch's memory, which then grows with the data.
     """
-    buffers: dict[int, bytearray] = defaultdict(bytearray)
+
+    def __init__(self) -> None:
+        self.buffers: dict[int, bytearray] = defaultdict(bytearray)
+        self.last: list[NDArray[Any]] = []
+
+    def add(self, piece: Sequence[Tensor]) -> None:
+        self.last = [tensor.cpu().numpy() for tensor in piece]
+        for place, array in enumerate(self.last):
+            self.buffers[place] += array.tobytes()
+
+    def joined(self) -> list[Tensor]:
+        return [
+            torch.from_numpy(np.frombuffer(self.buffers[place], last.dtype).reshape(-1, *last.shape[1:]))
+            for place, last in enumerate(self.last)
+        ]
+
+
+def joined(pieces: Iterable[Sequence[Tensor]]) -> list[Tensor]:
+    joiner = Joiner()
     for piece in pieces:
-        for place, tensor in enumerate(piece):
-            buffers[place] += tensor.cpu().numpy().tobytes()
-    return [
-        torch.from_numpy(np.frombuffer(buffers[place], last.cpu().numpy().dtype).reshape(-1, *last.shape[1:]))
-        for place, last in enumerate(piece)
-    ]
+        joiner.add(piece)
+    return joiner.joined()
 
 
 def _digests(chunk: Tensor) -> list[Tensor]:

@@ -58,15 +58,21 @@ def join(config: TrainerConfig) -> Ranks:
         _adopt_slurm()
     count = int(os.environ["WORLD_SIZE"]) if is_rank() else 1
     per_node = int(os.getenv("LOCAL_WORLD_SIZE", count)) if is_rank() else 1
-    if config.num_nodes not in (None, count // per_node) or config.devices not in ("auto", 1, per_node):
+    indices = config.devices if isinstance(config.devices, list) else list(range(per_node))
+    asked = len(indices) if isinstance(config.devices, list) else config.devices
+    if config.num_nodes not in (None, count // per_node) or asked not in ("auto", -1, 1, per_node):
         raise UsageError(
             f"trainer.num_nodes={config.num_nodes} and trainer.devices={config.devices} do not match this launch, "
             f"which has {count} processes, {per_node} on each machine. Start several machines with torchrun or srun."
         )
+    device = choose_device(
+        config.accelerator, indices[int(os.environ["LOCAL_RANK"]) % len(indices) if count > 1 else 0]
+    )
+    if isinstance(config.devices, list) and device.type == "cpu":
+        raise UsageError(f"trainer.devices={config.devices} names GPUs, but this run is on the CPU. Give a number.")
     if count == 1:
-        return Ranks(choose_device(config.accelerator))
+        return Ranks(device)
 
-    device = choose_device(config.accelerator, int(os.environ["LOCAL_RANK"]))
     if device.type == "cuda":
         torch.cuda.set_device(device)
     else:

@@ -1,1 +1,1 @@
-"""Using a trained model. Nothing here imports Lightning."""
+"""Using a trained model. Lightning is imported only for a run with a module of its own."""

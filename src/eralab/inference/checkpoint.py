@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from eralab.assembly import build_network
 from eralab.config.schema import Config
-from eralab.data.batches import Spec
+from eralab.data.loader import Spec
 from eralab.errors import UsageError
+from eralab.factory.network import build_network
 from eralab.hardware import choose_device
 from eralab.models.views import Views
 from eralab.runs.checkpoints import read_best, read_checkpoint, scored_weights
@@ -27,6 +28,7 @@ class Trained:
     config: Config
     trust: Trust
     trained_on: Sequence[int] | Tensor = ()  # the training samples' digests
+    module: Any = None  # the LightningModule, unless it is the stock Classifier, which adds nothing to its network
 
     @classmethod
     def load(cls, path: Path, trust: Trust) -> "Trained":
@@ -37,26 +39,82 @@ class Trained:
         if folder and folder.config_file.exists() and (moved := folder.config().data.arguments.get("path")):
             config = config.replace({"data.path": moved}) if "path" in config.data.arguments else config
         trust.check(config.model_dump(), path)
+        config = config.located(folder.path if folder else path.parent)
         with torch.random.fork_rng(devices=[]):  # opening a run leaves the caller's random numbers alone
-            network = build_network(config.model, spec)
+            network, module = _rebuild(config, spec)
         try:
-            network.load_state_dict(scored_weights(checkpoint))
+            if module is None:
+                network.load_state_dict(scored_weights(checkpoint))
+            else:
+                _restore(module, checkpoint)
         except RuntimeError as error:
             raise UsageError(f"The weights in {path} do not fit the model as its code now stands. {error}") from None
-        return cls(network.eval(), spec, config, trust, checkpoint["eralab"].get("trained_on", ()))
+        return cls(network.eval(), spec, config, trust, checkpoint["eralab"].get("trained_on", ()), module)
+
+    def require_classifier(self, command: str) -> None:
+        if self.config.module is None:
+            raise UsageError(
+                f"{command} needs a network inside a Classifier, and this run's model is a LightningModule."
+            )
 
     @property
     def scorer(self) -> nn.Module:
-        """The network under the run's test-time augmentation, if it has any."""
+        """From prepared inputs to class scores, under the run's test-time augmentation if it has any."""
         tta = self.config.tta
-        return Views(self.network, tta.shift, tta.flip).eval() if tta.used else self.network
+        network = self.network if self.module is None else self.module
+        return Views(network, tta.shift, tta.flip).eval() if tta.used else network
+
+    @property
+    def predictor(self) -> nn.Module:
+        """The scorer or, in a Classifier of the researcher's, its predict_step."""
+        return self.scorer if self.module is None or self.config.module is None else _PredictStep(self.module).eval()
 
     def move_to_device(self) -> torch.device:
         device = choose_device("cpu" if self.config.trainer.accelerator == "cpu" else "auto")
-        self.network.to(device)
+        (self.network if self.module is None else self.module).to(device)
         return device
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """Class scores for a batch in the data's raw range."""
-        scores: Tensor = self.scorer(self.spec.normalized(inputs))
+        scores: Tensor = self.predictor(self.spec.normalized(inputs))
         return scores
+
+
+class _PredictStep(nn.Module):
+    def __init__(self, module: Any) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        scores = self.module.predict_step((inputs, inputs.new_zeros(inputs.shape[0], dtype=torch.long)), 0)
+        if not (isinstance(scores, Tensor) and scores.shape[1:] == (self.module.num_classes,)):
+            raise UsageError("To predict or export, predict_step must return one score for each sample and class.")
+        return scores
+
+
+def _rebuild(config: Config, spec: Spec) -> tuple[nn.Module, Any]:
+    if config.module and config.module.target == "eralab.classifier.Classifier":
+        return build_network(config.model, spec), None
+    from eralab.factory.module import build_classifier, build_own_module
+
+    if config.module is None:
+        module = build_own_module(config, spec).eval()
+        return module, module
+    classifier = build_classifier(config, build_network(config.model, spec), spec).eval()
+    classifier.scoring = True
+    return classifier.scored, classifier
+
+
+def _restore(module: Any, checkpoint: dict[str, Any]) -> None:
+    def names(state: dict[str, Any]) -> dict[str, str]:
+        """torch.compile renames the weights of what it wraps."""
+        return {name.replace("_orig_mod.", ""): name for name in state}
+
+    module.on_load_checkpoint(checkpoint)
+    stored = checkpoint["state_dict"]
+    if names(stored).keys() - names(module.state_dict()).keys():  # layers that are made late
+        module.setup("test")
+        module.configure_model()
+    own = names(module.state_dict())
+    state = {own.get(plain, plain): stored[name] for plain, name in names(stored).items()}
+    module.load_state_dict(state, strict=module.strict_loading)

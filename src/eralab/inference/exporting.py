@@ -19,7 +19,7 @@ TOLERANCE = 1e-4  # of probabilities, and of scores as a part of the largest
 class _Deployed(nn.Module):
     def __init__(self, model: Trained) -> None:
         super().__init__()
-        self.scorer, self.spec = model.scorer, model.spec
+        self.scorer, self.spec = model.predictor, model.spec
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.scorer(self.spec.normalized(inputs))
@@ -28,6 +28,7 @@ class _Deployed(nn.Module):
 
 def export(model: Trained, output: Path) -> float:
     """Return the largest difference that the check found."""
+    model.require_classifier("export")
     for module in ("onnxscript", "onnxruntime"):
         require(module, "export")
     import onnxruntime

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eralab.data.batches import Spec
+from eralab.data.loader import Spec
 from eralab.data.readers.base import Array, Options, Part
 from eralab.data.readers.columns import Columns
 from eralab.data.readers.finding import is_npz

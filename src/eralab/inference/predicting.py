@@ -31,6 +31,7 @@ class Prediction(NamedTuple):
 
 
 def predict(model: Trained, inputs: Paths, raw: bool = False) -> Iterator[Prediction]:
+    model.require_classifier("predict")
     classes, device = model.spec.classes, model.move_to_device()
     for samples, values in batches(model, inputs, raw):
         with exact():
@@ -59,6 +60,7 @@ def check_output(output: Path, model: Trained, inputs: Paths) -> None:
 
 def write_features(model: Trained, inputs: Paths, layer: str, output: Path, raw: bool = False) -> list[Sample]:
     """Write the arrays `features` and `inputs`. Return the samples that were not used as given, without values."""
+    model.require_classifier("features")
     check_output(output, model, inputs)
     module, device = find_layer(model.network, layer), model.move_to_device()
     names, notable, shape = [], [], None
@@ -68,7 +70,7 @@ def write_features(model: Trained, inputs: Paths, layer: str, output: Path, raw:
             notable += [sample._replace(values=None) for sample in samples if sample.state != "as given"]
             if values is not None:
                 with exact(), recording({layer: module}) as outputs:
-                    model.network(model.spec.normalized(values.to(device)))
+                    (model.network if model.module is None else model.module)(model.spec.normalized(values.to(device)))
                 if layer not in outputs:
                     raise UsageError(f"The layer {layer} gives no tensor of its own.")
                 scratch.write(outputs[layer].cpu().contiguous().numpy().data)

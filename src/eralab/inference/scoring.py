@@ -1,48 +1,28 @@
-"""Scoring a network on a split, in float32. Training's test and `eralab eval` are both this function."""
+"""Scoring trained models on a split, in float32."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from eralab.assembly import load_data
-from eralab.data.batches import Batch, Batches, Data
-from eralab.data.foreign import ForeignData
-from eralab.data.own import read_splits
+from eralab.data.files import read_splits
+from eralab.data.loader import Batch, Data, Loader
 from eralab.data.readers.images import is_image
 from eralab.data.splits import HELD_OUT, Dataset, Split, check_range, joined
 from eralab.errors import UsageError
+from eralab.factory.data import load_data
 from eralab.hardware import exact
 from eralab.inference.checkpoint import Trained
 from eralab.inference.inputs import reader_options
+from eralab.metrics import Scores, built_in
 from eralab.models.views import mean_of
 
-UNBALANCED = 1.5  # the largest class over the smallest; in MNIST's test set it is 1.27
-
-
-@dataclass(frozen=True)
-class Scores:
-    logits: Tensor
-    labels: Tensor
-    classes: Sequence[str]
-    notes: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def totals(self) -> dict[str, Any]:
-        """`acc`, `loss` and `n`, and for unbalanced classes `balanced_acc` and `class_acc`."""
-        n, right = len(self.labels), self.logits.argmax(1) == self.labels
-        loss = functional.cross_entropy(self.logits.double(), self.labels)
-        totals: dict[str, Any] = {"acc": int(right.sum()) / n, "loss": float(loss), "n": n}
-        counts, hits = self.labels.bincount().tolist(), self.labels.bincount(right.double()).tolist()
-        if max(counts) > UNBALANCED * min(filter(None, counts)):
-            each = {name: hit / count for name, hit, count in zip(self.classes, hits, counts, strict=False) if count}
-            totals |= {"balanced_acc": sum(each.values()) / len(each), "class_acc": each}
-        return totals | self.notes
+if TYPE_CHECKING:
+    from eralab.data.external import ExternalData
 
 
 def score(network: nn.Module, batches: Iterable[Batch], classes: Sequence[str], device: torch.device) -> Scores:
@@ -52,16 +32,31 @@ def score(network: nn.Module, batches: Iterable[Batch], classes: Sequence[str], 
     return Scores(logits, labels, classes)
 
 
-def own_data(model: Trained) -> Data | ForeignData:
+def own_data(model: Trained) -> "Data | ExternalData":
     """The data that a model was trained with."""
     data = load_data(model.config, download=model.trust.downloads)
-    if data.spec.fingerprint != model.spec.fingerprint:
+    if any(data.spec.fingerprint.get(name, digest) != digest for name, digest in model.spec.fingerprint.items()):
         raise UsageError("The data has changed since this run was trained, so the score would not be the run's.")
     return data
 
 
-def evaluate(models: Sequence[Trained], split: str, path: Path | None = None, raw: bool = False) -> Scores:
+def can_test(model: Trained) -> bool:
+    if model.module is not None:
+        from eralab.inference.own_steps import can_run
+
+        return can_run(model, own_data(model), "test")
+    return model.spec.peak is not None or own_data(model).has("test")  # type: ignore[union-attr]
+
+
+def evaluate(models: Sequence[Trained], split: str, path: Path | None = None, raw: bool = False) -> dict[str, Any]:
     """Several models answer together, with the mean of their probabilities."""
+    if len(models) == 1 and path is None and models[0].module is not None:
+        from eralab.inference import own_steps
+
+        if own_steps.has_own(models[0], split):
+            return own_steps.evaluate(models[0], own_data(models[0]), split)
+    for model in models:
+        model.require_classifier("An ensemble, or --data,")
     if any(model.spec.classes != models[0].spec.classes for model in models):
         raise UsageError("These runs have different classes, so they cannot be an ensemble.")
     trained_on = torch.cat([torch.as_tensor(model.trained_on, dtype=torch.int64) for model in models])
@@ -69,11 +64,11 @@ def evaluate(models: Sequence[Trained], split: str, path: Path | None = None, ra
     for model in models:
         device = model.move_to_device()
         if path is None:
-            batches = own_data(model).batches(split, device)
-            seen.add(batches.split.fingerprint() if isinstance(batches, Batches) else repr(model.spec.fingerprint))
+            batches: Iterable[Batch] = own_data(model).batches(split, device)
+            seen.add(batches.split.fingerprint() if isinstance(batches, Loader) else repr(model.spec.fingerprint))
         else:
             samples, notes = _other_data(model, split, path, raw, trained_on)
-            batches = Batches(samples, model.spec, model.config.data.batch_size)
+            batches = Loader(samples, model.spec, model.config.data.batch_size)
         scores.append(score(model.scorer, batches, model.spec.classes, device))
         if len(seen) > 1 or not torch.equal(scores[-1].labels, scores[0].labels):
             raise UsageError(f"These runs have different {split} samples. Give them all the same, with --data PATH.")
@@ -82,7 +77,7 @@ def evaluate(models: Sequence[Trained], split: str, path: Path | None = None, ra
     applying: dict[str, Any] = {key: value for key, value in notes.items() if value}
     if len(scores) > 1:
         applying |= {"ensemble": len(scores), "members_acc": fmean(one.totals["acc"] for one in scores)}
-    return replace(scores[0], logits=logits, notes=applying)
+    return replace(scores[0], logits=logits, extra=built_in(models[0].config.monitor), notes=applying).totals
 
 
 def _other_data(model: Trained, split: str, path: Path, raw: bool, trained_on: Tensor) -> tuple[Split, dict[str, int]]:

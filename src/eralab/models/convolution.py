@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from eralab.arguments import Count
+from eralab.models.cpu import channels_last
 from eralab.models.geometry import Border, Shape, Sizes, Window, per_axis
-from eralab.models.layout import channels_last
 
 PAD_MODES = {"zeros": "constant", "wrap": "circular", "reflect": "reflect"}
 

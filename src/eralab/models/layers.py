@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from eralab.arguments import Count, Fraction
-from eralab.models import products
+from eralab.models import cpu
 from eralab.models.geometry import Border, Shape, Sizes, Window, per_axis, show
 
 PoolMode = Literal["max", "average"]
@@ -25,13 +25,7 @@ class Dense(nn.Linear):
         super().__init__(math.prod(shape), units, bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.ndim == 4 and not input.is_contiguous():
-            # These views change nothing, but they send the gradient back with channels last, as the input is.
-            input = input.movedim(1, -1).flatten(1).unflatten(1, (-1, input.shape[1])).mT
-        if not products.suits(input := input.flatten(1), self.weight):
-            return super().forward(input)
-        output: Tensor = products.Product.apply(input, self.weight)
-        return output if self.bias is None else output + self.bias
+        return cpu.linear(cpu.flatten(input), self.weight, self.bias)
 
 
 class Pool(nn.Module):
@@ -54,22 +48,13 @@ class Pool(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if any(self.window.after):
             x = functional.pad(x, self.window.padding, value=-math.inf if self.mode == "max" else 0.0)
-        if self.mode == "average" and x.is_cpu and x.ndim == 4 and x.dtype == torch.bfloat16 and x.shape[1] < 16:
-            return self._average_of_few_channels(x)
+        if self.mode == "average" and cpu.has_few_channels(x):
+            return cpu.average_pool(x, self.window.kernel, self.window.stride)
         pool = getattr(functional, f"{'max' if self.mode == 'max' else 'avg'}_pool{x.ndim - 2}d")
         if x.ndim == 5 and x.dtype == torch.bfloat16:
             x = x.float()  # a CPU has no 3-D average pooling in bf16
         y: Tensor = pool(x, self.window.kernel, self.window.stride)
         return y
-
-    def _average_of_few_channels(self, x: Tensor) -> Tensor:
-        """They do not fill a vector register, so summing them by a convolution of ones is several times faster."""
-        (height, width), stride = self.window.kernel, self.window.stride
-        ones = torch.eye(x.shape[1], dtype=x.dtype)[:, :, None, None].expand(-1, -1, height, width)
-        if stride[1] == width and x.shape[3] % width == 0:  # a window's columns can pass for more channels
-            x, ones = (t.movedim(1, -1).unflatten(2, (-1, width)).flatten(3).movedim(-1, 1) for t in (x, ones))
-            stride = (stride[0], 1)
-        return torch.conv2d(x, ones, None, stride) / (height * width)
 
 
 class GlobalPool(nn.Module):

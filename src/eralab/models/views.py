@@ -1,6 +1,7 @@
 """Test-time augmentation."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 class Views(nn.Module):
     """The log of a network's mean probabilities over an image, its four shifts and, with `flip`, their mirrors."""
 
-    def __init__(self, network: nn.Module, shift: int, flip: bool) -> None:
+    def __init__(self, network: Callable[[Tensor], Tensor], shift: int, flip: bool) -> None:
         super().__init__()
         self.network, self.shift, self.flip = network, shift, flip
 

@@ -1,8 +1,8 @@
-"""Schedules. Each says how to scale the optimizer's rate, and holds no state: that is the Course's job."""
+"""Schedules, which say how to scale the optimizer's rate, and the state machine that follows one through its eras."""
 
 import math
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -105,3 +105,44 @@ class OneCycle(Schedule):
 
 def _ease(start: float, end: float, part: float) -> float:
     return end + (start - end) * (1 + math.cos(math.pi * part)) / 2
+
+
+class EraState:
+    """Where a run stands in its schedule. It touches no tensor. `max_epochs` cuts it short, or extends the last era."""
+
+    def __init__(self, schedule: Schedule, max_epochs: float | None = None) -> None:
+        self.schedule = schedule
+        self.max_epochs = max_epochs or sum(schedule.eras)
+        self.lengths: list[float] = list(schedule.eras)
+        self.lengths[-1] += max(self.max_epochs - sum(schedule.eras), 0)
+        self.epoch = 0  # how many are done, and so the number of the next
+        self.era = self.era_start = 0
+        self.scale = schedule.factors[0]  # the rate as a multiple of the optimizer's, before the schedule's curve
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epoch": self.epoch, "era": self.era, "era_start": self.era_start, "scale": self.scale}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.epoch, self.era, self.era_start, self.scale = (state[key] for key in self.state_dict())
+
+    @property
+    def era_end(self) -> float:
+        return min(self.era_start + self.lengths[self.era], self.max_epochs)
+
+    @property
+    def done(self) -> bool:
+        return self.epoch >= self.era_end
+
+    @property
+    def begins_era(self) -> bool:
+        """Whether the next epoch starts with a rollback."""
+        return self.era > 0 and self.epoch == self.era_start
+
+    def advance(self, stale: int | None, impatient: bool = False) -> None:
+        """Account for one epoch. `stale` is as for `Schedule.decay`."""
+        self.epoch += 1
+        self.scale *= self.schedule.decay(self.epoch, stale)
+        over = impatient or self.epoch == self.era_start + self.lengths[self.era]
+        if over and self.era + 1 < len(self.lengths):
+            self.era, self.era_start = self.era + 1, self.epoch
+            self.scale = min(self.scale, self.schedule.factors[self.era])

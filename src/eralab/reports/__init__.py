@@ -1,1 +1,1 @@
-"""Figures of a run or a sweep, and the HTML page that holds them. Nothing here imports Lightning."""
+"""Figures and HTML pages. A fork may delete this package."""

@@ -29,13 +29,21 @@ def curves(rows: Sequence[Row], measure: str, best: int | None, diverged: Sequen
         (shown[name],) = axes.plot(*points, marker="." if len(rows) < 50 else "", **style(number))
     if measure == "loss":
         logarithmic(axes, "y", series(rows, "train/loss")[1] + series(rows, "val/loss")[1])
-    if best is not None and best < len(rows):
+    if best is not None and best < len(rows) and rows[best][f"val/{measure}"] is not None:
         (shown["best epoch"],) = axes.plot(best, scale * rows[best][f"val/{measure}"], "k*", markersize=10)
     for epoch in _era_starts(rows):
         shown["new era, rolled back"] = axes.axvline(epoch - 0.5, color="gray", linestyle=":")
     for epoch in diverged:
         shown["diverged, rolled back"] = axes.axvline(epoch, color=COLOURS[3], linestyle="-.")
     legend(axes, list(shown.values()), list(shown))
+    return figure
+
+
+def logged(rows: Sequence[Row], name: str, best: int | None) -> Figure:
+    figure, axes = chart("epoch", literal(name, 40))
+    axes.plot(*series(rows, name), marker="." if len(rows) < 50 else "", color=COLOURS[0])
+    if best is not None and best < len(rows) and rows[best][name] is not None:
+        legend(axes, axes.plot(best, rows[best][name], "k*", markersize=10), ["best epoch"])
     return figure
 
 

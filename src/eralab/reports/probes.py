@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from eralab.data.batches import Batch
+from eralab.data.loader import Batch
 from eralab.data.splits import joined
 from eralab.models.block import device_of, weights
 from eralab.models.convolution import Conv

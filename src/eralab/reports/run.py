@@ -1,16 +1,17 @@
 """The report of one run."""
 
+import math
 import shlex
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
-from eralab.comparing.intervals import wilson
 from eralab.config.schema import Config
-from eralab.console import class_lines
-from eralab.data.batches import Data
-from eralab.data.foreign import ForeignData
+from eralab.console import class_lines, describe_scores
+from eralab.data.external import ExternalData
+from eralab.data.loader import Data
 from eralab.errors import RunError, UsageError
 from eralab.inference.checkpoint import Trained
 from eralab.inference.scoring import own_data
@@ -18,12 +19,13 @@ from eralab.models.description import describe
 from eralab.reports import charts
 from eralab.reports.drawing import Figure
 from eralab.reports.graph import layer_graph
-from eralab.reports.looking import Looking
+from eralab.reports.inspection import Inspection
 from eralab.reports.page import Panel, write_page
 from eralab.runs.checkpoints import read_checkpoint
-from eralab.runs.folder import RunFolder
+from eralab.runs.folder import COLUMNS, RunFolder
 from eralab.runs.trust import Trust
 
+MOST_CURVES = 24
 LOOKS = {
     "Mistakes, on validation data": {
         "confusion": ("Confusion matrix", "Counts of samples. The shade is the share of the true class."),
@@ -49,10 +51,12 @@ LOOKS = {
 class RunReport:
     """`data` spares loading it again, where the caller has it."""
 
-    def __init__(self, folder: RunFolder, trust: Trust, data: Data | ForeignData | None = None) -> None:
+    def __init__(self, folder: RunFolder, trust: Trust, data: Data | ExternalData | None = None) -> None:
         self.folder, self.config, self.summary = folder, folder.config(), folder.summary()
         self.notes: list[str] = []
         self.panels = self._training()
+        if self.config.module is None:
+            return  # only a classifier can be looked into
         if not folder.best.exists():
             self.notes.append("No epoch has been validated, so there is no model to look into.")
             return
@@ -62,7 +66,7 @@ class RunReport:
             0, Panel("graph", "Network and training", "Layers", "Type, output shape and parameters.", graph)
         )
         try:
-            looking = Looking(model.network, data or own_data(model))
+            looking = Inspection(model.network, data or own_data(model))
         except (UsageError, RunError) as error:
             self.notes.append(f"The figures that need the data are left out. {error}")
             return
@@ -89,6 +93,11 @@ class RunReport:
             "weights": ("Weight norms", "By layer, at the end of each epoch.", partial(norms, "weights")),
             "gradients": ("Gradient norms", "By layer, averaged over each epoch.", partial(norms, "gradients")),
         }
+        if not any(row.get("val/acc") or row.get("train/acc") for row in rows):
+            del panels["accuracy"]
+        for number, name in enumerate([name for name in rows[0] if name not in COLUMNS][:MOST_CURVES]):
+            words = name, "As the module logs it, by epoch."
+            panels[f"logged-{number}"] = (*words, partial(charts.logged, rows, name, marks[0]))
         return [Panel(name, "Network and training", *panel) for name, panel in panels.items()]
 
     def write(self, save_as: str | None = None) -> Path:
@@ -98,7 +107,9 @@ class RunReport:
             state = ": ".join(filter(None, [summary.get("status", "not started"), summary.get("error")]))
             self.notes.insert(0, f"This run has no result. Its status is {state}")
         details = {
-            "Training": f"{names.get('optimizer')}, {names.get('schedule')}, batch {config.data.batch_size}",
+            "Training": ", ".join(
+                [*(names[key] for key in ("optimizer", "schedule") if key in names), f"batch {config.data.batch_size}"]
+            ),
             "Epochs": f"{summary.get('epochs', 0)} in {summary.get('train_seconds', 0):.1f} s",
             "Parameters": f"{summary.get('parameters', 0):,}",
             "Hardware": f"{summary.get('hardware')}, {summary.get('precision')}",
@@ -114,8 +125,16 @@ class RunReport:
 
 
 def _result(summary: dict[str, Any], tta: bool) -> dict[str, str]:
-    if summary.get("val/acc") is None:
-        return {}
+    if summary.get("val/acc") is None or (summary.get("test/acc") is not None and "test/n" not in summary):
+        tested, validated = describe_scores(summary, "test"), describe_scores(summary, "val")
+        words = f"on the test set. Epoch {summary.get('best_epoch')} was chosen, with {validated} on validation."
+        if tested:
+            return {"result": tested, "result_words": words}
+        return (
+            {"result": validated, "result_words": f"on validation in epoch {summary['best_epoch']}."}
+            if validated
+            else {}
+        )
     val, best = f"{summary['val/acc']:.2%}", summary["best_epoch"]
     if summary.get("test/acc") is None:
         return {"result": val, "result_words": f"validation accuracy in epoch {best}. The test set was not scored."}
@@ -141,3 +160,10 @@ def _command(config: Config, summary: dict[str, Any]) -> str:
         if not text.lstrip("+").startswith(dropped) or "searchpath" in text
     ]
     return shlex.join(["eralab", "train", *typed, *(f"{key}={value}" for key, value in fixed.items())])
+
+
+def wilson(accuracy: float, n: int) -> tuple[float, float]:
+    """The 95% interval of one accuracy, for the luck of the sample alone."""
+    z2 = NormalDist().inv_cdf(0.975) ** 2
+    centre, half = accuracy * n + z2 / 2, math.sqrt(z2 * (n * accuracy * (1 - accuracy) + z2 / 4))
+    return (centre - half) / (n + z2), (centre + half) / (n + z2)

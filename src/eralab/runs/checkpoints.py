@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,8 +15,13 @@ from eralab.config.schema import Config
 from eralab.errors import UsageError
 from eralab.runs.files import check_size, reading
 from eralab.runs.folder import RunFolder, check_format
+from eralab.runs.migrations import migrate_checkpoint
 
 Checkpoint = dict[str, Any]
+
+# Numbers from NumPy slip into many a state. Arrays of objects stay out, as their dtype's class is not here.
+NUMPY: list[Any] = [np.ndarray, np.dtype, np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
+NUMPY += {type(np.dtype(code)) for code in "?bBhHiIlLqQefd"}
 
 
 def read_checkpoint(path: Path, weights: bool = True) -> Checkpoint:
@@ -27,7 +33,8 @@ def read_checkpoint(path: Path, weights: bool = True) -> Checkpoint:
                     raise ValueError("it is compressed, and torch.save never is")
                 if weights and archive.testzip():  # torch.load skips the checksums
                     raise ValueError("a checksum does not match")
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=not weights)
+            with torch.serialization.safe_globals(NUMPY):
+                checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=not weights)
         except PermissionError:
             raise
         except pickle.UnpicklingError:
@@ -37,7 +44,8 @@ def read_checkpoint(path: Path, weights: bool = True) -> Checkpoint:
         own = checkpoint.get("eralab") if isinstance(checkpoint, dict) else None
         check_size(own)
     check_format(own.get("format") if isinstance(own, dict) else None, path)
-    return dict(checkpoint)
+    with reading(path, most_bytes=math.inf):
+        return migrate_checkpoint(dict(checkpoint))
 
 
 def read_last(folder: RunFolder) -> Checkpoint:
@@ -68,9 +76,9 @@ def read_best(folder: RunFolder) -> Checkpoint:
 
 def _history(checkpoint: Checkpoint) -> tuple[list[str], int | None]:
     """The epochs' scores, in a form in which NaN equals itself, and the best epoch."""
-    state = checkpoint["callbacks"]["Eras"]
+    state = checkpoint["callbacks"]["History"]
     check_size(state)
-    return [repr(row | {"seconds": 0}) for row in state["history"]], state["position"]["best_epoch"]
+    return [repr(row | {"seconds": 0}) for row in state["rows"]], state["best_epoch"]
 
 
 def _check_settings(folder: RunFolder, checkpoint: Checkpoint, path: Path) -> None:
@@ -84,5 +92,7 @@ def _check_settings(folder: RunFolder, checkpoint: Checkpoint, path: Path) -> No
 def scored_weights(checkpoint: Checkpoint) -> dict[str, Tensor]:
     """The weight average, if the run kept one."""
     state = checkpoint["state_dict"]
+    if checkpoint["eralab"]["config"]["module"] is None:
+        return dict(state)
     prefix = "average." if any(key.startswith("average.") for key in state) else "network."
     return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}

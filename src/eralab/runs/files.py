@@ -57,7 +57,7 @@ def reading(path: Path, most_bytes: float = MOST_BYTES) -> Iterator[None]:
         yield
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, yaml.YAMLError) as error:
         raise UsageError(f"{path} is damaged, or is not eralab's: {str(error).splitlines()[0]}") from None
 
 

@@ -16,11 +16,21 @@ from eralab.config.schema import Config
 from eralab.errors import UsageError
 from eralab.runs import sources
 from eralab.runs.files import contain, load_yaml, reading, replace_file
+from eralab.runs.migrations import FORMAT, migrate_config, migrate_summary
 
-FORMAT = 1
 COLUMNS = ("epoch", "era", "lr", "momentum", "train/loss", "train/acc", "val/loss", "val/acc", "seconds")
 
-WRITTEN = ("train.log", ".lock", "checkpoints", "pictures", "figures", "wandb", "tensorboard", "*-profile*")
+WRITTEN = (
+    "train.log",
+    "steps.csv",
+    ".lock",
+    "checkpoints",
+    "pictures",
+    "figures",
+    "wandb",
+    "tensorboard",
+    "*-profile*",
+)
 
 Row = dict[str, Any]  # one epoch, by column; None where nothing was measured
 
@@ -51,7 +61,7 @@ class RunFolder:
     def config(self) -> Config:
         self.summary()  # a newer format may hold keys that this version would call unknown
         with reading(self.config_file):
-            return Config.parse(load_yaml(self.config_file.read_bytes()))
+            return Config.parse(migrate_config(load_yaml(self.config_file.read_bytes())))
 
     def summary(self) -> dict[str, Any]:
         """Empty if the run was stopped before it wrote one."""
@@ -60,7 +70,7 @@ class RunFolder:
         with reading(self.summary_file):
             summary = dict(json.loads(self.summary_file.read_bytes()))
         check_format(summary.get("format"), self.summary_file)
-        return summary
+        return migrate_summary(summary)
 
     def metrics(self) -> list[Row]:
         if not self.metrics_file.exists():
@@ -123,7 +133,7 @@ class RunFolder:
         return config
 
     def check_data(self, recorded: Mapping[str, str], fingerprint: Mapping[str, str]) -> None:
-        if changed := [name for name in recorded if recorded[name] != fingerprint.get(name)]:
+        if changed := [name for name in recorded if recorded[name] != fingerprint.get(name, recorded[name])]:
             raise UsageError(f"The data ({', '.join(changed)}) has changed since the run in {self.path} began.")
 
     def mark_abandoned(self, changes: Mapping[str, Any]) -> None:

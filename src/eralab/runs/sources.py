@@ -20,15 +20,14 @@ from eralab.runs.files import MOST_BYTES, reading
 # These show results or start runs, and cannot change what a run computes.
 REPORTING = (
     "eralab.api.",
-    "eralab.callbacks.display.",
-    "eralab.callbacks.norms.",
+    "eralab.app.",
+    "eralab.callbacks.progress.",
     "eralab.callbacks.tracking.",
-    "eralab.callbacks.visualizer.",
-    "eralab.comparing.",
     "eralab.console.",
+    "eralab.loggers.",
     "eralab.reports.",
+    "eralab.runs.log.",
     "eralab.sweeps.",
-    "eralab.tracking.",
 )
 
 Sources = dict[str, bytes]  # by file, such as eralab/classifier.py

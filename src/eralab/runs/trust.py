@@ -4,6 +4,7 @@ A `_target_` is code to run, and a logger's folder is a place to write. So a run
 installation's conf/ names, unless the user vouches for more.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 import yaml
 
 from eralab.config.compose import CONF
+from eralab.config.schema import RUN_DIR
 from eralab.errors import UsageError
 
 
@@ -27,14 +29,17 @@ class Trust:
     def check(self, config: Mapping[str, Any], source: Path) -> None:
         if self.everything:
             return
-        unknown = set(targets(config)) - set(targets(self.own))
-        if unknown:
-            unknown -= {name for file in CONF.rglob("*.yaml") for name in targets(yaml.safe_load(file.read_bytes()))}
-        if unknown:
-            raise UsageError(
-                f"{source} would run code that conf/ does not name: {', '.join(sorted(unknown))}.\n"
-                "If you trust where the run came from, add --trust (in Python, trust=True)."
-            )
+        code = set(targets(config)) - set(targets(self.own))
+        outside = {place for key in ("logger", "callbacks", "trainer") for place in places(config.get(key))}
+        outside -= set(places(self.own))
+        if code or outside:
+            files = [yaml.safe_load(file.read_bytes()) for file in CONF.rglob("*.yaml")]
+            code, outside = code - set(targets(files)), outside - set(places(files))
+        advice = "If you trust where the run came from, add --trust (in Python, trust=True)."
+        if code:
+            raise UsageError(f"{source} would run code that conf/ does not name: {', '.join(sorted(code))}.\n{advice}")
+        if outside:
+            raise UsageError(f"{source} names a place outside its folder: {min(outside)!r}.\n{advice}")
 
 
 def targets(value: object) -> Iterator[str]:
@@ -45,3 +50,18 @@ def targets(value: object) -> Iterator[str]:
     if isinstance(value, list | tuple):
         for item in value:
             yield from targets(item)
+
+
+def places(value: object, key: str = "") -> Iterator[str]:
+    """The texts that are, or may be, a folder, file or address outside the run."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from places(item, str(name))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from places(item, key)
+    elif isinstance(value, str):
+        named = re.search(r"(dir|path|file|folder|root|location|ur[il]|host|_args_)$", key)
+        leads_out = re.search(r"(^|[/\\])\.\.([/\\]|$)|://|^[/~\\]|^[A-Za-z]:|^\$\{run_dir\}[^/]", value)
+        if leads_out or (named and not value.startswith(RUN_DIR)):
+            yield value

@@ -1,1 +1,1 @@
-"""Many runs from one command: grids, launchers and searches."""
+"""Many runs from one command, and tables that compare them. A fork may delete this package."""

@@ -1,90 +1,184 @@
-"""A grid of runs, from overrides that give several values."""
+"""The Hydra callback that watches over a sweep, whichever sweeper and launcher run it.
 
-import hashlib
-import re
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
-from itertools import islice
+A launcher reports nothing until its last job ends, and cannot stop jobs that it has handed out. So the jobs and the
+sweep talk through a small folder, the mailbox: each job leaves its outcome there, and the sweep a request to stop.
+"""
+
+import json
+import os
+import secrets
+import shutil
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra.types import RunMode
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf, read_write
 
-from eralab.config.compose import compose_raw, hydra_session, parse, resolve
-from eralab.distributed.launch import is_first
-from eralab.errors import UsageError
-from eralab.job import Job
-from eralab.runs.naming import new_path
-from eralab.sweeps.launchers import launch_with_hydra
-from eralab.sweeps.progress import Outcome, attempt, sharing_data, tell
+from eralab import app
+from eralab.config.compose import HYDRA_ERRORS
+from eralab.console import describe_scores, tell
+from eralab.distributed.launch import cores, is_rank
+from eralab.errors import DivergedError, UsageError
+from eralab.runs.files import contain, replace_file
+from eralab.runs.folder import RunFolder
+from eralab.signals import Signals, Stopped, handling
+from eralab.sweeps.launchers import claim_gpu, every_moment, gpus_to_share
+from eralab.sweeps.outcomes import Outcome, describe_error, sharing_data
+from eralab.sweeps.preflight import check_grid
 
-MOST_JOBS = 10_000
+_listening = ExitStack()  # a worker's, for its current job
 
 
 @dataclass(frozen=True)
 class Sweep:
     path: Path
-    outcomes: list[Outcome]
+    outcomes: list[Outcome] = field(default_factory=list)
 
     @property
     def failures(self) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if outcome.error]
 
 
-def run_grid(overrides: Sequence[str]) -> Sweep:
-    with hydra_session(), ExitStack() as stack:
-        # Every job is composed before the first starts, so that a mistake in the last costs nothing.
-        parse(overrides)  # for its plainer errors
-        master = compose_raw(overrides, RunMode.MULTIRUN)
-        if master.hydra.run.dir:
+class SweepMonitor(Callback):
+    """A launcher pickles this for its workers, so it holds nothing but plain values."""
+
+    def __init__(self) -> None:
+        self.mailbox: Path | None = None
+        self.size: int | None = None  # which only a grid knows
+        self.gpus: tuple[str, ...] = ()
+        self.slots = 1
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        try:
+            self._prepare(config)
+        except Exception as error:
+            raise app.Abort(error) from None
+
+    def _prepare(self, config: DictConfig) -> None:
+        hydra, first = config.hydra, None
+        if any(text.startswith("hydra.run.dir") for text in hydra.overrides.hydra):
             raise UsageError("A sweep's folder is set by hydra.sweep.dir, not hydra.run.dir.")
-        stored = [f"{key}={values}" for key, values in (master.hydra.sweeper.params or {}).items()]
-        grid = _expand([*stored, *master.hydra.overrides.task])
-        configs = [resolve(compose_raw(choice)) for choice in grid]
-        chosen = master.hydra.sweep.dir
-        identity = [config.model_dump(exclude={"logger"}) for config in configs]
-        path = Path(chosen).expanduser() if chosen else new_path("sweep", identity, is_first())
-        swept = [len(set(column)) > 1 for column in zip(*grid, strict=True)]
-        jobs = [
-            Job.create(
-                config,
-                path / _name([text for text, varies in zip(choice, swept, strict=True) if varies]),
-                choice,
-                sweep=path.resolve().name,
-            )
-            for config, choice in zip(configs, grid, strict=True)
-        ]
+        if hydra.sweeper._target_.endswith(".BasicSweeper"):
+            self.size, swept, first = check_grid(config)
+            OmegaConf.get_cache(config)["job_name"]["keys"] = swept
+        self.in_process = hydra.launcher._target_.endswith(".BasicLauncher")
+        if "n_jobs" in hydra.launcher and first and self.size:
+            gpus, asked = gpus_to_share(first.trainer), hydra.launcher.n_jobs
+            # joblib gives each worker cores / n_jobs threads, so it must not count workers that would be idle.
+            self.slots = min(asked if asked > 0 else max((len(gpus) or cores()) + 1 + asked, 1), self.size)
+            self.gpus = gpus if len(gpus) > 1 and self.slots > 1 else ()
+            with read_write(hydra):
+                hydra.launcher.n_jobs, hydra.launcher.batch_size = self.slots, 1
 
-        stack.enter_context(sharing_data())
-        tell(f"{len(jobs)} jobs in {path}", "bold")
-        if master.hydra.runtime.choices["hydra/launcher"] != "basic":
-            return Sweep(path, launch_with_hydra(jobs, master, path))
-        outcomes = []
-        for number, job in enumerate(jobs, 1):
-            tell(f"\nJob {number} of {len(jobs)}: {job.path.name}", "bold cyan")
-            outcomes.append(attempt(job))
-        return Sweep(outcomes[0].path.parent, outcomes)  # under torchrun, where rank 0 put them
+        sweep = Sweep(Path(hydra.sweep.dir))
+        contain(sweep.path, [sweep.path / "multirun.yaml", sweep.path / ".launches"])
+        self.mailbox = sweep.path.absolute() / ".launches" / secrets.token_hex(4)
+        tell(f"{self.size or 'The'} jobs in {sweep.path}", "bold")
+        app.invocations[-1].sweep = sweep
+        app.invocations[-1].exits.enter_context(self._watching(sweep, self.mailbox))
+
+    def on_job_start(self, config: DictConfig, **kwargs: Any) -> None:
+        if self.mailbox is None:  # a single run
+            return
+        number, path, stop = config.hydra.job.num, config.hydra.runtime.output_dir, self.mailbox / "stop"
+        if stop.exists():
+            raise KeyboardInterrupt
+        replace_file(self.mailbox / f"{number}.started", path)
+        if self.gpus:
+            claim_gpu(self.mailbox, self.gpus, self.slots)
+
+        def obey() -> bool:
+            if asked := stop.exists():
+                os.kill(os.getpid(), signal.SIGINT)
+            return asked
+
+        if self.in_process:
+            tell(f"\nJob {number + 1}{f' of {self.size}' if self.size else ''}: {Path(path).name}", "bold cyan")
+        else:
+            _listening.enter_context(every_moment(obey))
+
+    def on_job_end(self, config: DictConfig, job_return: JobReturn, **kwargs: Any) -> None:
+        if self.mailbox is None:
+            return
+        _listening.close()
+        error = job_return._return_value if job_return.status == JobStatus.FAILED else None
+        if error and is_rank() and not isinstance(error, UsageError | DivergedError):
+            raise app.Abort(error)  # the other ranks may not know of it, and would wait for this one for ever
+        if error and self.in_process:
+            tell(f"{Path(config.hydra.runtime.output_dir).name} failed: {describe_error(error, in_full=True)}", "red")
+            traceback.clear_frames(error.__traceback__)  # Hydra keeps the error, and with it the job's tensors
+        replace_file(self.mailbox / f"{config.hydra.job.num}.json", json.dumps(error and describe_error(error)))
+
+    @contextmanager
+    def _watching(self, sweep: Sweep, mailbox: Path) -> Iterator[None]:
+        ended: dict[str, Outcome] = {}
+        lost = None
+
+        def folder(number: str) -> Path:
+            path = Path((mailbox / f"{number}.started").read_text(encoding="utf-8"))
+            return path if sweep.path.is_absolute() else Path(os.path.relpath(path))
+
+        def collect() -> bool:
+            for file in mailbox.glob("*.json"):
+                if file.stem not in ended:
+                    ended[file.stem] = Outcome(folder(file.stem), json.loads(file.read_bytes()))
+                    if not self.in_process:
+                        _show(ended[file.stem], f"{len(ended)} of {self.size or '?'}")
+            return False
+
+        def unfinished() -> list[Path]:
+            return [folder(file.stem) for file in mailbox.glob("*.started") if file.stem not in ended]
+
+        try:
+            with ExitStack() as stack:
+                stack.enter_context(sharing_data())
+                if not self.in_process:
+                    stack.callback(self._end_workers)
+                    stack.enter_context(handling(Signals()))
+                    stack.enter_context(every_moment(collect))
+                yield
+        except (Stopped, KeyboardInterrupt) as stop:
+            replace_file(mailbox / "stop", "")
+            for path in unfinished():
+                RunFolder(path).mark_abandoned({"status": "interrupted"})
+            raise stop.outcome() if isinstance(stop, Stopped) else stop from None
+        except Exception as error:
+            collect()
+            if not mailbox.exists() and isinstance(error, (*HYDRA_ERRORS, OSError)):
+                _remove_if_unused(sweep.path)
+                raise
+            # A sweeper ends by raising a job's error again. Otherwise a worker was killed, or a cluster gave up.
+            if unfinished() or len(ended) < (self.size or 0) or not any(one.error for one in ended.values()):
+                lost = describe_error(error)
+                tell(f"The sweep ended early. {lost}", "red")
+        collect()
+        sweep.outcomes.extend(ended[number] for number in sorted(ended, key=int))
+        for path in (unfinished() or [sweep.path]) if lost else []:
+            RunFolder(path).mark_abandoned({"status": "failed", "error": lost})
+            sweep.outcomes.append(Outcome(path, lost))
+        shutil.rmtree(mailbox, ignore_errors=True)
+
+    def _end_workers(self) -> None:
+        if self.slots > 1 and (loky := sys.modules.get("joblib.externals.loky")):
+            loky.get_reusable_executor(reuse=True).shutdown(kill_workers=True)  # idle ones would hold data and GPUs
 
 
-def _expand(overrides: Sequence[str]) -> list[tuple[str, ...]]:
-    parsed = {override.get_key_element(): override for override in parse(overrides)}
-    size = 1
-    for override in parsed.values():
-        if override.is_sweep_override() and not override.is_discrete_sweep():
-            raise UsageError(f"{override.input_line} is not a list of values. `eralab search` samples from ranges.")
-        if override.is_sweep_override():
-            size *= sum(1 for _ in islice(override.sweep_iterator(), MOST_JOBS + 1))
-    if size > MOST_JOBS:
-        raise UsageError(f"This grid has more than {MOST_JOBS:,} jobs, which is the limit. Try `eralab search`.")
-    if not size:
-        raise UsageError("This grid has no jobs: a range or a glob gives no values.")
-    (grid,) = BasicSweeper.split_arguments(list(parsed.values()), None)
-    return list(dict.fromkeys(map(tuple, grid)))
+def _remove_if_unused(path: Path) -> None:
+    with suppress(OSError):
+        if [file.name for file in path.iterdir()] == ["multirun.yaml"]:
+            (path / "multirun.yaml").unlink()
+            path.rmdir()
 
 
-def _name(swept: Sequence[str]) -> str:
-    """Such as `model-mlp_seed-0`. If the name had to lose anything, a hash keeps it apart from the others."""
-    exact = "_".join(text.lstrip("+").replace("=", "-", 1) for text in swept) or "run"
-    name = re.sub(r"[^\w.+-]+", "-", exact, flags=re.ASCII).strip("-")[:120]
-    return name if name == exact else f"{name}_{hashlib.sha256(exact.encode()).hexdigest()[:6]}"
+def _show(outcome: Outcome, place: str) -> None:
+    if outcome.error:
+        tell(f"{place}: {outcome.path.name} failed: {outcome.error}", "red")
+    else:
+        tell(f"{place}: {outcome.path.name}, validation {describe_scores(RunFolder(outcome.path).summary(), 'val')}")

@@ -4,30 +4,31 @@ import json
 import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import optuna
 from filelock import FileLock, Timeout
+from omegaconf import DictConfig
 from optuna.trial import TrialState
 from sqlalchemy import NullPool
 
-from eralab.config.compose import compose
+from eralab import app
+from eralab.config.compose import compose, path_override
 from eralab.config.identity import settings
 from eralab.config.schema import Config
-from eralab.console import describe_values
+from eralab.console import describe_scores, describe_values, tell
 from eralab.distributed.launch import is_rank
 from eralab.errors import PrunedError, UsageError
-from eralab.job import Job
-from eralab.optim.course import Score, merit
+from eralab.jobs import run_job
 from eralab.runs import sources
 from eralab.runs.files import contain, replace_file, writing
 from eralab.runs.folder import Row, RunFolder
 from eralab.runs.naming import new_path
 from eralab.runs.trust import Trust
-from eralab.sweeps.progress import Outcome, attempt, sharing_data, tell
+from eralab.sweeps.outcomes import Outcome, describe_error, sharing_data
 from eralab.sweeps.space import Range, Space, experiment_file, load_space
 
 NAME = "search"
@@ -46,9 +47,10 @@ class Book:
 
     path: Path
     monitor: str
+    mode: str
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path, "monitor": self.monitor}
+        return {"path": self.path, "monitor": self.monitor, "mode": self.mode}
 
     @cached_property
     def storage(self) -> optuna.storages.RDBStorage:
@@ -63,7 +65,7 @@ class Book:
         return optuna.create_study(
             storage=self.storage,
             study_name=NAME,
-            direction="maximize" if self.monitor == "val/acc" else "minimize",
+            direction="maximize" if self.mode == "max" else "minimize",
             # A trial goes on only if it is in the best third after 1 epoch, and again after 3, 9, 27, ...
             pruner=optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3),
             load_if_exists=True,
@@ -86,8 +88,10 @@ def run_search(name: str, overrides: Sequence[str]) -> Search:
     if is_rank():
         raise UsageError("A search cannot run under torchrun or as several srun tasks. Use trainer.devices=N.")
     space, base, chosen = load_space(name, overrides)
+    if base.monitor is None:
+        raise UsageError("A search needs a monitor to rank its trials by.")
     definition = json.loads(json.dumps(space.model_dump(include={"space", "prune", "seed"}) | settings(base)))
-    book = Book(chosen or new_path(f"search-{Path(name).stem}", [definition, base.data]), base.monitor)
+    book = Book(chosen or new_path(f"search-{Path(name).stem}", [definition, base.data]), base.monitor, base.mode)
     with writing(book.path):
         book.path.mkdir(parents=True, exist_ok=True)
     contain(book.path, [*book.path.glob("search.db*"), *book.path.glob(".*"), book.path / "experiment"])
@@ -144,21 +148,27 @@ def _draw(book: Book, space: Space, number: int) -> dict[str, Any]:
 def _run_trial(book: Book, space: Space, number: int, values: Mapping[str, Any]) -> None:
     folder, overrides = book.folder(number), space.trial_overrides(values)
     tell(f"\nTrial {number} ({number + 1} of {space.trials}): {describe_values(values)}", "bold cyan")
-    prune = partial(book.should_prune, number) if space.prune else None
+
+    def task(cfg: DictConfig) -> None:
+        callbacks = (partial(_pruning, book, number),) if space.prune else ()
+        run_job(replace(app.create_job(cfg), sweep=book.path.resolve().name, callbacks=callbacks))
+
     try:
-        error = attempt(
-            Job.create(compose(overrides)[0], folder.path, overrides, sweep=book.path.resolve().name, prune=prune)
-        ).error
+        app.call([*overrides, path_override("hydra.run.dir", folder.path)], task)
     except PrunedError:
         book.study.tell(number, state=TrialState.PRUNED)
-        return
-    except UsageError as mistake:  # values that are each valid, but not together
-        tell(f"{folder.path.name} failed: {(error := str(mistake))}", "red")
-    if error:
-        book.trial(number).set_user_attr("error", error)
+    except Exception as error:
+        tell(f"{folder.path.name} failed: {describe_error(error, in_full=True)}", "red")
+        book.trial(number).set_user_attr("error", describe_error(error))
         book.study.tell(number, state=TrialState.FAIL)
     else:
         book.study.tell(number, folder.summary()[book.monitor])  # its best epoch's
+
+
+def _pruning(book: Book, number: int) -> Any:
+    from eralab.sweeps.pruning import Pruning  # and with it Lightning
+
+    return Pruning(partial(book.should_prune, number))
 
 
 def _conclude(book: Book, space: Space, base: Config) -> Search:
@@ -172,31 +182,33 @@ def _conclude(book: Book, space: Space, base: Config) -> Search:
         return Search(book.path, failures, None)
 
     summaries = {trial.number: book.folder(trial.number).summary() for trial in complete}
-    scores = {number: Score(summary["val/acc"], summary["val/loss"]) for number, summary in summaries.items()}
-    best = max(complete, key=lambda trial: merit(book.monitor, scores[trial.number]))
+    from eralab.callbacks.history import merit
+
+    best = max(complete, key=lambda trial: merit(summaries[trial.number], book.monitor, book.mode))
     folder, summary = book.folder(best.number), summaries[best.number]
     if files := sorted({file for trial in trials for file in sources.changed(book.folder(trial.number).code(), {})}):
         tell(f"Some trials were made by earlier code: {', '.join(files)} has changed. `compare` shows which.", "yellow")
     test: dict[str, float] = {}
     if base.tests:
         from eralab.inference.checkpoint import Trained
-        from eralab.inference.scoring import evaluate
+        from eralab.inference.scoring import can_test, evaluate
 
-        typed = [compose(space.trial_overrides(corner))[0].model_dump() for corner in space.corners()]
+        typed = [compose(space.trial_overrides(corner)).model_dump() for corner in space.corners()]
         model = Trained.load(folder.path, Trust(own={"trials": typed}))
         if path := base.data.arguments.get("path"):  # the data may have moved since that trial
             model.config = model.config.replace({"data.path": path})
-        test = evaluate([model], "test").totals
+        test = evaluate([model], "test") if base.test is True or can_test(model) else {}
     winner = {
         "run": folder.path.name,
         "values": best.user_attrs["values"],
-        **{key: summary[key] for key in ("val/acc", "val/loss")},
-        **{f"test/{key}": test.get(key) for key in ("acc", "loss")},
+        **{key: value for key, value in summary.items() if key.startswith("val") or key == book.monitor},
+        **dict.fromkeys(["test/acc", "test/loss"]),
+        **{f"test/{key}": value for key, value in test.items() if isinstance(value, float)},
         "trials": len(trials),
         "pruned": len(trials) - len(complete) - len(failed),
         "epochs": sum(book.folder(trial.number).summary().get("epochs", 0) for trial in trials),
     }
-    comment = f"The best of {len(trials)} trials, with a validation accuracy of {summary['val/acc']:.2%}."
+    comment = f"The best of {len(trials)} trials, with a validation {describe_scores(summary, 'val')}."
     portable = folder.config().replace({"trainer.precision": base.trainer.precision})
     replace_file(book.path / "experiment" / "winner.yaml", experiment_file(portable, comment))
     replace_file(book.path / "winner.json", json.dumps(winner, indent=2) + "\n")

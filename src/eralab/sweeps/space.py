@@ -10,8 +10,8 @@ from omegaconf import OmegaConf
 from pydantic import model_validator
 
 from eralab.arguments import Count
-from eralab.config.compose import CONF, compose, compose_raw, groups, hydra_session, parse, resolve
-from eralab.config.schema import Config, Section, Seed, validate
+from eralab.config.compose import CONF, compose, groups, hydra_session, load, parse, preview
+from eralab.config.schema import RUN_DIR, Config, Section, Seed, map_strings, validate
 from eralab.errors import UsageError, suggest
 
 
@@ -56,7 +56,7 @@ def load_space(name: str, overrides: Sequence[str]) -> tuple[Space, Config, Path
     file = Path(name) if name.lower().endswith((".yaml", ".yml")) else CONF / "search" / f"{name}.yaml"
     if not file.is_file():
         raise UsageError(f"There is no search {name}. {suggest(name, (p.stem for p in CONF.glob('search/*.yaml')))}")
-    with hydra_session():
+    with hydra_session(overrides):
         values: Any = OmegaConf.to_container(OmegaConf.load(file))  # which, unlike PyYAML, reads 1e-4 as a number
         passed_on, parsed = [], parse(overrides)
         for override in parsed:
@@ -70,12 +70,14 @@ def load_space(name: str, overrides: Sequence[str]) -> tuple[Space, Config, Path
         if fixed := [override.key_or_group for override in parsed if override.key_or_group in space.space]:
             raise UsageError(f"This search chooses {fixed[0]} itself. To fix its value, take it out of {file}.")
         space = space.model_copy(update={"overrides": [*space.overrides, *passed_on]})
-        base = compose_raw(space.overrides)
-        if base.hydra.run.dir or base.hydra.runtime.choices["hydra/launcher"] != "basic":
+        base = load(space.overrides)
+        typed = {text.partition("=")[0] for text in base.hydra.overrides.hydra}
+        if typed & {"hydra.run.dir", "hydra/launcher"}:
             raise UsageError(
                 "A search takes its folder from hydra.sweep.dir. To run it in parallel, start it again there."
             )
-        config, folder = resolve(base), base.hydra.sweep.dir
+        named = "new_folder" not in str(base.hydra.sweep._get_node("dir"))
+        folder, config = base.hydra.sweep.dir if named else None, preview(base)
     for corner in space.corners():
         compose(space.trial_overrides(corner))  # so that a value that the schema refuses costs no trial
     return space, config, Path(folder).expanduser() if folder else None
@@ -86,10 +88,17 @@ def experiment_file(config: Config, comment: str) -> str:
     chosen = {
         key: name for key, name in config.groups.items() if key not in ("experiment", "debug", "logger", "trainer")
     }
-    plain = compose([f"{key}={name}" for key, name in chosen.items()])[0].model_dump()
-    changes = _changes(plain, config.model_dump() | {key: plain[key] for key in ("groups", "logger", "test")})
+    plain = compose([f"{key}={name}" for key, name in chosen.items()]).model_dump()
+    changes = _changes(
+        plain,
+        map_strings(config.model_dump(), _as_interpolation) | {key: plain[key] for key in ("groups", "logger", "test")},
+    )
     defaults = [{f"override /{key}": name} for key, name in chosen.items()]
     return f"# @package _global_\n# {comment}\n" + yaml.safe_dump({"defaults": defaults, **changes}, sort_keys=False)
+
+
+def _as_interpolation(text: str) -> str:
+    return text.replace(RUN_DIR, "${hydra:runtime.output_dir}")
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:

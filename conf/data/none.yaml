@@ -1,0 +1,2 @@
+# For a LightningModule that has its own train_dataloader.
+_target_: lightning.LightningDataModule

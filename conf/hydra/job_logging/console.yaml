@@ -1,0 +1,14 @@
+# Python's logging goes to standard error. eralab adds train.log, once it has made sure that the folder is free.
+version: 1
+formatters:
+  simple:
+    format: "[%(asctime)s][%(name)s][%(levelname)s] - %(message)s"
+handlers:
+  console:
+    class: logging.StreamHandler
+    formatter: simple
+    stream: ext://sys.stderr
+root:
+  level: INFO
+  handlers: [console]
+disable_existing_loggers: false

@@ -1,0 +1,95 @@
+"""Commits each epoch. last.ckpt is written first; best.ckpt, metrics.csv and the summary follow from it."""
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+from eralab.callbacks.history import LateCallback, all_finite, history_of
+from eralab.data.loader import Data
+from eralab.errors import DivergedError
+from eralab.runs.active import ActiveRun
+from eralab.runs.checkpoint_io import keep_plain_hyperparameters
+from eralab.runs.files import replace_file
+from eralab.runs.migrations import FORMAT
+
+
+class Checkpoint(LateCallback):
+    state_key = "Checkpoint"
+
+    def __init__(self, run: ActiveRun) -> None:
+        self.run, self.folder = run, run.folder
+        self.metrics: dict[str, Any] = {}  # the Trainer's, as the epoch ended
+        self.left_out: list[str] = []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": self.run.seconds, "metrics": self.metrics}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.run.started -= state_dict["seconds"]
+        self.metrics = state_dict["metrics"]
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.history = history_of(trainer)
+        self.history.best_model_path = str(self.folder.best)
+        # Under max_steps, Lightning would take a finished epoch for one to go on with, and skip the next one's hooks.
+        trainer.fit_loop._iteration_based_training = lambda: False  # type: ignore[method-assign]
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for other in trainer.checkpoint_callbacks:
+            if isinstance(other, ModelCheckpoint):  # which must not write over this run's two files
+                other.CHECKPOINT_NAME_LAST = "last-lightning"
+                other.filename = f"{other.filename}-lightning" if other.filename in ("best", "last") else other.filename
+        self.run.ranks.from_first(self._write_records)  # a kill may have cut them off
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Lightning steps ReduceLROnPlateau after the checkpoint is written, so a resumed run still owes that step."""
+        trainer.callback_metrics.update(self.metrics)
+        for config in trainer.lr_scheduler_configs if pl_module.automatic_optimization else []:
+            due = config.interval == "epoch" and trainer.current_epoch % config.frequency == 0
+            if config.reduce_on_plateau and due and config.monitor in self.metrics:
+                pl_module.lr_scheduler_step(config.scheduler, self.metrics[config.monitor])
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        run, left_out = self.run, keep_plain_hyperparameters(checkpoint)
+        if left_out != self.left_out:
+            self.left_out = left_out
+            run.log.say(
+                f"Checkpoints leave out these hyperparameters, which are not plain data: {', '.join(left_out)}."
+            )
+        own = {"format": FORMAT, "config": run.job.config.model_dump(), "data": asdict(run.data.spec)}
+        if isinstance(run.data, Data):  # so that `eval --data` knows the training samples, whatever became of them
+            own["trained_on"] = run.data.splits["train"].digests
+        checkpoint["eralab"] = own | {"left_out": left_out}
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.current_epoch in self.history.diverged and not all_finite(pl_module):
+            raise DivergedError(f"Training diverged: a weight is not finite after epoch {trainer.current_epoch}.")
+        self.metrics = dict(trainer.callback_metrics)
+        trainer.save_checkpoint(self.folder.last, weights_only=False)
+        if trainer.is_global_zero:
+            self.history.rows[-1]["seconds"] = time.perf_counter() - self.history.started
+            self._write_records()
+
+    def _write_records(self) -> None:
+        history = self.history
+        if history.best_epoch == len(history.rows) - 1:
+            replace_file(self.folder.best, self.folder.last.read_bytes())
+        self.folder.write_metrics(history.rows)
+        names = [
+            "val/acc",
+            "val/loss",
+            *(key for key in history.best if key.startswith("val") or key == history.monitor),
+        ]
+        self.folder.update_summary(
+            {
+                "epochs": len(history.rows),
+                "best_epoch": history.best_epoch,
+                **{name: history.best.get(name) for name in names},
+                "stopped_early": history.stopped,
+                "diverged_epochs": history.diverged,
+                "train_seconds": self.run.seconds,
+            }
+        )

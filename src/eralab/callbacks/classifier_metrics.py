@@ -1,0 +1,158 @@
+"""A Classifier's metrics, kept in a callback so that they survive any override."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.plugins import MixedPrecision, Precision
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from eralab.data.splits import Joiner
+from eralab.errors import UsageError
+from eralab.metrics import Scores, make_metric
+
+
+class LossAndAccuracy(Metric):
+    """Counts each sample on each rank once. No update waits for a GPU."""
+
+    loss: Tensor
+    samples: Tensor
+    correct: Tensor
+    judged: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("loss", torch.tensor(0.0), "sum")
+        for count in ("samples", "correct", "judged"):
+            self.add_state(count, torch.tensor(0), "sum")
+
+    def update(self, loss: Tensor | None, logits: Tensor | None, labels: Tensor, counts: bool = True) -> None:
+        if counts and loss is not None:
+            self.loss += loss * len(labels)
+            self.samples += len(labels)
+        if counts and logits is not None and logits.ndim == 2 and logits.shape[:1] == labels.shape:
+            self.correct += (logits.argmax(1) == labels).sum()
+            self.judged += len(labels)
+
+    def compute(self) -> dict[str, float]:
+        sums = {"loss": (float(self.loss), int(self.samples)), "acc": (int(self.correct), int(self.judged))}
+        return {name: total / count for name, (total, count) in sums.items() if count}
+
+
+class ClassifierMetrics(Callback):
+    """Logs loss and accuracy for training, validation and the test. What the module logs under these names wins."""
+
+    def __init__(self, num_classes: int) -> None:
+        self.classes = [str(index) for index in range(num_classes)]
+        self.extra: str | None = None  # a built-in metric to add
+        self.share = 1.0  # this rank's part of the batch, times the number of ranks
+        self.logits: Tensor | None = None
+        self.test_scores: Scores | None = None
+        self.published: dict[str, Tensor] = {}
+
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        if stage == "test" and isinstance(trainer.precision_plugin, MixedPrecision):
+            trainer.strategy.precision_plugin = Precision()  # the result is computed in float32
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self.training = LossAndAccuracy().to(pl_module.device)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        self.logits, self.share = None, _share(trainer.train_dataloader, batch_idx)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        loss = outputs.get("loss") if outputs else None
+        if loss is not None:
+            loss = loss.detach() * trainer.accumulate_grad_batches  # Lightning has divided it
+        with suppress(UsageError):  # the step knows how to read this batch, and nobody else
+            self.training.update(loss, self.logits, pl_module.unpack(batch)[1], self.share > 0)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if self.training.update_called:
+            self._publish(trainer, "train", self.training.compute())
+            self._send_to_loggers(trainer)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
+        pl_module.scoring = True
+        self.validation = LossAndAccuracy().to(pl_module.device)
+        self.extras = (
+            {self.extra: make_metric(self.extra, len(self.classes)).to(pl_module.device)} if self.extra else {}
+        )
+
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        self.counted, self.share = False, _share(trainer.val_dataloaders, batch_idx)
+
+    def validate(self, loss: Tensor, logits: Tensor, labels: Tensor) -> None:
+        self.counted = True
+        self.validation.update(loss, logits, labels, self.share > 0)
+        for metric in self.extras.values() if self.share > 0 else ():
+            metric.update(logits.float().softmax(1), labels)
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if not self.counted and dataloader_idx == 0:  # validation_step is overridden
+            with suppress(UsageError):
+                inputs, labels = pl_module.unpack(batch)
+                logits = pl_module(inputs)
+                self.validate(nn.functional.cross_entropy(logits, labels), logits, labels)
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if self.validation.update_called:
+            extras = {name: float(metric.compute()) for name, metric in self.extras.items()}
+            self._publish(trainer, "val", self.validation.compute() | extras)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        pl_module.scoring = False
+        self._send_to_loggers(trainer)
+
+    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
+        pl_module.scoring, self.answers = True, Joiner()
+
+    def on_test_batch_start(self, *args: Any, **kwargs: Any) -> None:
+        self.counted = False
+
+    def test(self, logits: Tensor, labels: Tensor) -> None:
+        self.counted = True
+        self.answers.add([logits.float(), labels])
+
+    def on_test_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if not self.counted and dataloader_idx == 0:  # test_step is overridden
+            with suppress(UsageError):
+                inputs, labels = pl_module.unpack(batch)
+                self.test(pl_module.final_scores(inputs), labels)
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if answers := self.answers.joined():
+            self.test_scores = Scores(answers[0], answers[1], self.classes, self.extra)
+            totals = self.test_scores.totals
+            self._publish(trainer, "test", {name: value for name, value in totals.items() if isinstance(value, float)})
+
+    on_test_end = on_validation_end
+
+    def on_predict_start(self, trainer: Trainer, pl_module: Any) -> None:
+        pl_module.scoring = True
+
+    def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
+        pl_module.scoring = False
+
+    def _publish(self, trainer: Trainer, split: str, values: dict[str, float]) -> None:
+        """`self.log` would round to float32, and would average these with a module's own of the same name."""
+        self.published = {f"{split}/{name}": torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
+        trainer.callback_metrics.update(self.published)
+
+    def _send_to_loggers(self, trainer: Trainer) -> None:
+        current, published, self.published = trainer.callback_metrics, self.published, {}
+        values = {name: float(value) for name, value in published.items() if current.get(name) is value}
+        for logger in trainer.loggers if values and not trainer.sanity_checking else []:
+            logger.log_metrics(values | {"epoch": trainer.current_epoch}, max(trainer.global_step - 1, 0))
+
+
+def _share(loader: Any, batch_idx: int) -> float:
+    return float(loader.share(batch_idx)) if hasattr(loader, "share") else 1.0

@@ -1,0 +1,180 @@
+"""From compact arrays to the batches that a network takes. No Python code runs for each sample."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from eralab.data.augment import Augment
+from eralab.data.handwriting import Form, measure_form
+from eralab.data.splits import Dataset, Split
+from eralab.errors import UsageError
+
+Batch = tuple[Tensor, Tensor]
+INPUT_NAMES = ("x", "input", "inputs", "image", "images", "img", "pixel_values", "features", "data")
+LABEL_NAMES = ("y", "label", "labels", "target", "targets")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a trained network must remember about its data. Inputs become (raw - mean) / std, by channel."""
+
+    shape: tuple[int, ...]
+    classes: list[str]
+    mean: list[float]
+    std: list[float]
+    fingerprint: dict[str, str]
+    peak: float | None = None  # the largest raw value; None if a LightningDataModule prepared the inputs
+    form: Form | None = None  # if the samples are handwritten characters
+    columns: list[str] | None = None  # if they come from a table that names them
+
+    def statistics(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """The mean and standard deviation, shaped to broadcast over a batch."""
+        mean, std = torch.tensor([self.mean, self.std], device=device).view(2, -1, *[1] * (len(self.shape) - 1))
+        return mean, std
+
+    def normalized(self, inputs: Tensor) -> Tensor:
+        mean, std = self.statistics(inputs.device)
+        return (inputs.float() - mean) / std
+
+
+@dataclass(frozen=True)
+class Loader:
+    """One pass over a split. `training` passes draw their order and augmentation from torch's global generator.
+
+    Every rank draws the same batches and keeps its own part of each. So all take the same number of steps, no sample
+    is repeated to even them out, and the batches do not depend on the number of ranks.
+    """
+
+    split: Split
+    spec: Spec
+    size: int
+    training: bool = False
+    shuffle: bool = False
+    augment: Augment | None = None
+    device: torch.device | None = None  # where the batches go, if not where the split lives
+    rank: int = 0
+    ranks: int = 1
+
+    def __len__(self) -> int:
+        whole, left = divmod(len(self.split), self.size)
+        # Batch norm cannot train on a single sample, so a lone last one joins the batch before it.
+        return max(whole + (left > self.training), 1)
+
+    def __iter__(self) -> Iterator[Batch]:
+        home = self.split.labels.device
+        device = self.device or home
+        mean, std = self.spec.statistics(device)
+        order = torch.randperm(len(self.split)).to(home) if self.shuffle else None
+        # A generator of its own keeps augmentation the same whatever else draws numbers, such as dropout.
+        generator = torch.Generator(device).manual_seed(int(torch.randint(2**62, ()))) if self.augment else None
+        for index in range(len(self)):
+            part = slice(index * self.size, (index + 1) * self.size if index + 1 < len(self) else None)
+            inputs, labels = self.split.gather(part if order is None else order[part])
+            inputs = inputs.to(device).float()
+            if self.augment and generator:
+                inputs = self.augment(inputs, generator)
+            if self.ranks > 1:
+                inputs, labels = self._own_part(inputs), self._own_part(labels)
+            yield inputs.sub_(mean).div_(std), labels.to(device)
+
+    def share(self, index: int) -> float:
+        """This rank's part of a batch, times the number of ranks."""
+        size = self.size if index + 1 < len(self) else len(self.split) - index * self.size
+        return len(range(self.rank, size, self.ranks)) * self.ranks / size
+
+    def _own_part(self, whole: Tensor) -> Tensor:
+        part = whole.tensor_split(self.ranks)[self.rank]
+        return part if len(part) else whole[:1]  # it must still take part in the step, with a share of 0
+
+
+def unpack(batch: Any) -> Batch:
+    """The inputs and labels of a tuple that begins with them, or of a dictionary."""
+    parts = batch
+    if isinstance(batch, Mapping):
+        names = [next((name for name in usual if name in batch), None) for usual in (INPUT_NAMES, LABEL_NAMES)]
+        if all(names):
+            parts = [batch[name] for name in names]
+        elif len(batch) == 2:
+            parts = list(batch.values())
+    if not (isinstance(parts, list | tuple) and len(parts) > 1 and all(isinstance(one, Tensor) for one in parts[:2])):
+        raise UsageError(
+            "Classifier needs batches of (inputs, labels, ...), or dictionaries with keys such as x and y. "
+            "For others, override its `unpack`, or bring a LightningModule."
+        )
+    return parts[0], parts[1]
+
+
+@dataclass(frozen=True)
+class Data:
+    """A data set as one run uses it: divided, measured and ready to serve."""
+
+    splits: dict[str, Split]
+    spec: Spec
+    batch_size: int
+    shuffle: bool = True
+    augment: Augment | None = None
+    public: bool = False
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.augment and len(shape := self.spec.shape) != 3:
+            raise UsageError(f"Augmentation needs images (channels, height, width), but these samples are {shape}.")
+
+    @classmethod
+    def prepare(
+        cls,
+        dataset: Dataset,
+        batch_size: int,
+        normalize: Literal["standard", "unit", "none"] | Mapping[str, list[float]] = "standard",
+        split_seed: int = 0,
+        folds: int | None = None,
+        fold: int | None = None,
+        fraction: float = 1.0,
+    ) -> "Data":
+        dataset = dataset.completed(split_seed)
+        fingerprint = dataset.fingerprint  # taken now, so that all folds and fractions of a data set share it
+        if folds:
+            dataset = dataset.cross_validated(folds, fold or 0, split_seed)
+        if fraction < 1:
+            dataset = replace(dataset, train=dataset.train.fraction(fraction, split_seed))
+
+        shape = tuple(dataset.train.inputs.shape[1:])
+        mean, std, peak = dataset.train.moments()
+        if isinstance(normalize, Mapping):
+            mean, std = normalize["mean"], normalize["std"]
+            if len(mean) != len(std) or len(mean) not in (1, shape[0]):
+                raise UsageError(f"data.normalize needs a mean and a std for each of the {shape[0]} channels.")
+        elif normalize != "standard":
+            mean, std = [0.0], [255.0 if normalize == "unit" and dataset.train.inputs.dtype == torch.uint8 else 1.0]
+        form = measure_form(next(dataset.train.spread(300).chunks()).numpy(), dataset.handwriting)
+        columns = list(dataset.columns) if dataset.columns else None
+        spec = Spec(shape, [str(name) for name in dataset.classes], mean, std, fingerprint, peak, form, columns)
+        return cls(
+            dataset.splits, spec, batch_size, public=dataset.public, notes=dataset.notes, warnings=dataset.warnings()
+        )
+
+    @property
+    def description(self) -> dict[str, Any]:
+        sizes = {name: len(split) for name, split in self.splits.items()}
+        return asdict(self.spec) | {"samples": sizes, "notes": list(self.notes), "warnings": list(self.warnings)}
+
+    def batches(self, name: str, device: torch.device | None = None) -> Loader:
+        split = self.splits[name]
+        if device and _fits(split, device):
+            split = split.to(device)
+        batches = Loader(split, self.spec, self.batch_size, device=device)
+        return (
+            replace(batches, training=True, shuffle=self.shuffle, augment=self.augment) if name == "train" else batches
+        )
+
+
+def _fits(split: Split, device: torch.device) -> bool:
+    """Whether the split leaves most of the device's memory to the network."""
+    size = len(split) * split.inputs[0].nbytes
+    if device.type == "cuda":
+        return size < torch.cuda.mem_get_info(device)[0] / 4
+    return device.type != "mps" or size < torch.mps.recommended_max_memory() / 4

@@ -1,0 +1,1 @@
+"""From sections of the configuration to the objects that they name."""

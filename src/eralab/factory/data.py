@@ -1,0 +1,111 @@
+"""From `data` to eralab's own Data, or to a researcher's LightningDataModule."""
+
+import inspect
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from torch.utils import data as torch_data
+
+from eralab.arguments import call, parameters
+from eralab.config.instantiate import instantiate, locate
+from eralab.config.schema import Config, DataConfig
+from eralab.data.augment import Augment
+from eralab.data.loader import Data
+from eralab.data.splits import Dataset
+from eralab.distributed.launch import cores
+from eralab.errors import UsageError
+
+if TYPE_CHECKING:
+    from lightning import Trainer
+
+    from eralab.data.external import ExternalData
+
+COMMON = ("batch_size", "shuffle", "normalize", "fraction", "folds", "fold", "augment")  # keys that every `data` has
+
+_sources: dict[str, Dataset] = {}
+_prepared: dict[str, Data] = {}
+
+
+def load_data(
+    run: Config, trainer: "Trainer | None" = None, shared: bool = False, download: bool = True
+) -> "Data | ExternalData":
+    """With `shared`, what is loaded stays for the sweep's other jobs."""
+    config, sizer = run.data, getattr(locate(run.model.target, "model"), "input_size", None)
+    model_size = call(sizer, "model", run.model.arguments) if run.model.target.startswith("eralab.") and sizer else None
+    sources, prepared = (_sources, _prepared) if shared else ({}, {})
+    origin = repr((config.target, config.arguments, model_size))
+    if "download" in config.arguments and not download:
+        config = config.model_copy(update={"download": False})
+    source = sources.get(origin) or _build_source(config, model_size=model_size, download=download)
+    if not isinstance(source, Dataset):
+        return _external(run, source, trainer)
+
+    config.check_serving()
+    asked = call(Augment, "data.augment", config.augment)
+    augment = None if asked == Augment(elastic_sigma=asked.elastic_sigma) else asked
+    division = config.model_dump(include={"normalize", "split_seed", "folds", "fold", "fraction"})
+    key = repr((origin, division))
+    _remember(sources, origin, source)
+    _remember(prepared, key, prepared.get(key) or Data.prepare(source, config.batch_size, **division))
+    return replace(prepared[key], batch_size=config.batch_size, shuffle=config.shuffle, augment=augment)
+
+
+def forget_shared_data() -> None:
+    _sources.clear()
+    _prepared.clear()
+
+
+def _remember(store: dict[str, Any], key: str, value: object) -> None:
+    store[key] = value
+    if len(store) > 8:  # so that a sweep over the data's own settings does not fill the memory
+        del store[next(iter(store))]
+
+
+def _changed(config: DataConfig) -> dict[str, Any]:
+    """The common keys that are not at their defaults."""
+    defaults = DataConfig(_target_="", augment=vars(Augment()))
+    return {key: getattr(config, key) for key in COMMON if getattr(config, key) not in (getattr(defaults, key), {})}
+
+
+def _build_source(config: DataConfig, **offered: Any) -> Any:
+    function = locate(config.target, "data")
+    named, open_ended = parameters(function)
+    if inspect.isclass(function) and issubclass(function, torch_data.Dataset) and "num_workers" not in named:
+        config = DataConfig(**config.model_dump(exclude={"num_workers"}))  # which is for its loaders
+    passed = {}
+    if hasattr(function, "train_dataloader"):
+        # A value that only conf/config.yaml sets must not replace a DataModule's own default.
+        passed = {key: value for key, value in _changed(config).items() if key in named or open_ended}
+        required = [key for key in COMMON if key in named and named[key].default is inspect.Parameter.empty]
+        offered |= config.model_dump(include=set(required))
+    return instantiate(config, "data", passed, **offered | {"batch_size": config.batch_size})
+
+
+def _external(run: Config, source: Any, trainer: "Trainer | None") -> "ExternalData":
+    from lightning import LightningDataModule, Trainer
+
+    from eralab.data.external import ExternalData
+    from eralab.data.torch_dataset import TorchDatasetModule
+
+    config = run.data
+    named, open_ended = parameters(locate(config.target, "data"))
+    ignored = [key for key in _changed(config) if key not in named and not open_ended]
+    if (
+        isinstance(source, torch_data.Dataset)
+        and hasattr(source, "__len__")
+        and not isinstance(source, torch_data.IterableDataset)
+    ):
+        workers = config.arguments.get("num_workers", min(cores(), 8))
+        source = TorchDatasetModule(source, config.batch_size, config.shuffle, config.split_seed, workers)
+        ignored = [key for key in _changed(config) if key not in ("batch_size", "shuffle")]
+    if not isinstance(source, LightningDataModule):
+        raise UsageError(
+            f"data._target_={config.target} must give an eralab.data.Dataset, a map-style torch Dataset "
+            "or a LightningDataModule of the `lightning` package."
+        )
+    if ignored:
+        raise UsageError(
+            f"{config.target} does its own {ignored[0]}: it has no such parameter, so that key would be ignored."
+        )
+    trainer = trainer or Trainer(accelerator="cpu", devices=1, barebones=True)
+    return ExternalData(source, config.split_seed, trainer, classifies=run.module is not None)

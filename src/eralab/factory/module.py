@@ -1,0 +1,160 @@
+"""From the configuration to the LightningModule: the researcher's own, or a Classifier around a network."""
+
+import time
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from eralab.arguments import parameters
+from eralab.callbacks.freezing import Freezing
+from eralab.callbacks.regularization import Regularization
+from eralab.callbacks.seeding import seed_from
+from eralab.classifier import Classifier
+from eralab.config.instantiate import as_partial, instantiate, locate
+from eralab.config.schema import Config, Ramp, Target
+from eralab.data.loader import Spec
+from eralab.errors import UsageError
+from eralab.factory.network import build_network, load_first_weights, sizes
+from eralab.metrics import built_in
+from eralab.models.description import describe
+from eralab.runs.active import ActiveRun
+from eralab.runs.length import build_schedule
+
+
+def build_module(run: ActiveRun, trainer: Trainer, datamodule: LightningDataModule | None) -> LightningModule:
+    config, spec = run.config, run.data.spec
+    assert config.seed is not None
+    run.started = time.perf_counter()
+    seed_from(config.seed)
+    # Once there is a best epoch, no rollback goes to the initial weights, so they need not be fetched again.
+    fresh = run.ranks.from_first(lambda: run.folder.summary().get("best_epoch") is None)
+    pretrained = fresh and not config.init_from and bool(config.model.arguments.get("pretrained"))
+    if pretrained and not run.job.trust.downloads:
+        raise UsageError("This run has no best epoch yet, so it would download its first weights. Add --trust.")
+
+    model = build_network(config.model, spec, pretrained) if config.module else build_own_module(config, spec)
+    if fresh and config.init_from:
+        run.notes.append(load_first_weights(model, Path(config.init_from), spec))
+    if config.module and spec.shape:
+        run.description = describe(model, spec.shape)
+    else:
+        weights = (weight for weight in model.parameters() if not isinstance(weight, nn.UninitializedParameter))
+        run.description = {"parameters": sum(weight.numel() for weight in weights)}
+
+    module = _wrap(run, trainer, model) if config.module else model
+    assert isinstance(module, LightningModule)
+    _check_loaders(run, trainer, module, datamodule)
+    return module
+
+
+def build_own_module(config: Config, spec: Spec) -> LightningModule:
+    """It is given the data's sizes only where it has no value of its own."""
+    named = parameters(locate(config.model.target, "model"))[0]
+    offered = {
+        name: value for name, value in sizes(spec).items() if name in named and named[name].default is named[name].empty
+    }
+    if config.optimizer:
+        offered["optimizer"] = partial(_make_optimizer, config, None)
+    if config.schedule:
+        offered["scheduler"] = as_partial(config.schedule, "schedule")
+    module: LightningModule = instantiate(config.model, "model", **offered)
+    return module
+
+
+def build_classifier(config: Config, network: nn.Module, spec: Spec) -> Classifier:
+    assert config.module is not None
+    make_optimizer = partial(_make_optimizer, config, network)
+    module = instantiate(
+        config.module, "module", network=network, num_classes=len(spec.classes), make_optimizer=make_optimizer
+    )
+    if not isinstance(module, Classifier):
+        raise UsageError(
+            f"module._target_={config.module.target} must be a subclass of eralab.classifier.Classifier.\n"
+            "Any other LightningModule goes in model._target_."
+        )
+    module.tta = config.tta.shift, config.tta.flip
+    module.classifier_metrics.classes, module.classifier_metrics.extra = spec.classes, built_in(config.monitor)
+    if build_schedule(config) is None:
+        module.make_scheduler = partial(_make_scheduler, config)
+    return module
+
+
+def _wrap(run: ActiveRun, trainer: Trainer, network: nn.Module) -> Classifier:
+    config, schedule = run.config, build_schedule(run.config)
+    if config.tta.used and len(run.data.spec.shape) != 3:
+        raise UsageError("Test-time augmentation needs images.")
+    module = build_classifier(config, network, run.data.spec)
+    callbacks = [module.classifier_metrics, Regularization()]
+    if config.freeze.layers:
+        callbacks.append(Freezing(config.freeze, network, len(schedule.eras) if schedule else 1))
+    trainer.callbacks[:0] = callbacks  # type: ignore[attr-defined]
+
+    if not is_overridden("configure_optimizers", module, Classifier):
+        module.configure_optimizers()  # to find a mistake before the run has a folder
+    elif schedule is None:
+        raise UsageError(
+            f"{type(module).__name__} has its own configure_optimizers, so it must make its own scheduler."
+        )
+    return module
+
+
+def _make_optimizer(config: Config, network: nn.Module | None, params: Iterable[Any], **changes: Any) -> Optimizer:
+    section = config.optimizer
+    assert section is not None
+    momentum = section.momentum.start if isinstance(section.momentum, Ramp) else section.momentum
+    arguments = {key: value for key, value in {"lr": section.lr, "momentum": momentum}.items() if value is not None}
+    if not (trainable := [one for one in params if getattr(one, "requires_grad", True)]):
+        raise UsageError("Every layer is frozen, so there is nothing to train.")
+    offered = {"params": trainable} if network is None else {"params": trainable, "network": network}
+    optimizer: Optimizer = instantiate(section, "optimizer", arguments | changes, **offered)
+    return optimizer
+
+
+def _make_scheduler(config: Config, optimizer: Optimizer) -> dict[str, Any]:
+    assert config.schedule is not None
+    if (interval := config.schedule.arguments.get("interval", "epoch")) not in ("epoch", "step"):
+        raise UsageError(f"schedule.interval={interval!r} is not valid. Expected: 'epoch' or 'step'.")
+    section = _without_interval(config.schedule)
+    if locate(section.target, "schedule") is not ReduceLROnPlateau:
+        return {"scheduler": instantiate(section, "schedule", optimizer=optimizer), "interval": interval}
+    scheduler = instantiate(section, "schedule", optimizer=optimizer, mode=config.mode)
+    if config.monitor is None or scheduler.mode != config.mode:
+        raise UsageError(
+            f"ReduceLROnPlateau follows monitor={config.monitor}, which schedule.mode={scheduler.mode} does not suit."
+        )
+    every = config.trainer.check_val_every_n_epoch or 1
+    return {"scheduler": scheduler, "interval": interval, "monitor": config.monitor, "frequency": every}
+
+
+def _without_interval(section: Target) -> Target:
+    return Target(**section.model_dump(exclude={"interval"}))
+
+
+def _check_loaders(
+    run: ActiveRun, trainer: Trainer, module: LightningModule, datamodule: LightningDataModule | None
+) -> None:
+    def has(stage: str, loader: str) -> bool:
+        return is_overridden(f"{stage}_step", module) and is_overridden(f"{loader}_dataloader", datamodule or module)
+
+    config, name = run.config, type(module).__name__
+    default_data = config.data.target == "eralab.data.mnist" and not (run.job.typed("data") or run.job.resuming)
+    if default_data and is_overridden("train_dataloader", module):
+        raise UsageError(f"{name} has its own train_dataloader, which the default data would replace. Add data=none.")
+    validates = has("validation", "val") and trainer.limit_val_batches != 0
+    if not validates and config.monitor and config.monitor.startswith("val"):
+        raise UsageError(
+            f"monitor={config.monitor}, but nothing is validated. Set monitor=null to keep the last weights."
+        )
+    if not validates:
+        trainer.limit_val_batches = 0
+    if not has("test", "test"):
+        if config.test is True:
+            raise UsageError("test=true needs a test_step and a test_dataloader.")
+        run.tests = False

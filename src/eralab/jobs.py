@@ -1,0 +1,60 @@
+"""Carries out a job in this process, or starts ranks for it."""
+
+import gc
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import OmegaConf
+
+from eralab.config.compose import own_hydra
+from eralab.config.schema import TrainerConfig
+from eralab.distributed.launch import RankDied, is_rank, launch
+from eralab.runs.folder import RunFolder
+from eralab.runs.job import Job
+
+
+def run_job(job: Job) -> Path:
+    """Train, and return the run's folder: under torchrun, the one that rank 0 chose."""
+    job.trust.check(job.config.model_dump(), job.path)
+    if is_rank() or (count := _processes(job.config.trainer)) == 1:
+        return _train(job)
+    try:
+        launch(partial(_train, job), count)
+    except RankDied as error:
+        RunFolder(job.path).mark_abandoned({"status": "failed", "error": str(error)})
+        raise
+    return job.path
+
+
+def _train(job: Job) -> Path:
+    collecting = gc.isenabled()
+    gc.disable()  # or this import would search its new objects for garbage again and again
+    try:
+        from eralab.training import train
+    finally:
+        if collecting:
+            gc.enable()
+    # A Trainer and its module hold each other, so only a collection frees their memory for a sweep's next job.
+    # With all older objects frozen, it has only this job's to search.
+    gc.freeze()
+    try:
+        with own_hydra():
+            if job.resuming or not HydraConfig.initialized():
+                HydraConfig.instance().cfg = OmegaConf.create({"hydra": job.hydra})
+            return train(replace(job, modules=frozenset(sys.modules)))
+    finally:
+        gc.collect()
+        gc.unfreeze()
+
+
+def _processes(trainer: TrainerConfig) -> int:
+    if isinstance(trainer.devices, list):
+        return len(trainer.devices)
+    if trainer.devices not in ("auto", -1):
+        return int(trainer.devices)
+    import torch
+
+    return (trainer.accelerator != "cpu" and torch.cuda.device_count()) or 2

@@ -1,0 +1,139 @@
+"""Weights & Biases. One run folder is one W&B run, however often it is resumed."""
+
+import hashlib
+import os
+import secrets
+import shlex
+from collections.abc import Mapping, Sequence
+from inspect import signature
+from typing import Any
+
+import wandb
+from lightning.fabric.loggers.logger import _DummyExperiment
+from lightning.fabric.utilities.logger import _add_prefix
+from lightning.pytorch.loggers import WandbLogger
+
+from eralab.loggers.base import Pictures, RunLogger, curves, test_values
+from eralab.metrics import Scores
+from eralab.runs.active import ActiveRun
+
+RESULTS = ("status", "epochs", "best_epoch", "train_seconds", "parameters")
+
+
+class WandB(RunLogger, WandbLogger):
+    """Other options go to Lightning's WandbLogger, and from there to wandb.init."""
+
+    remote = True
+
+    def __init__(
+        self,
+        run: ActiveRun,
+        project: str = "eralab",
+        name: str | None = None,
+        group: str | None = None,
+        tags: Sequence[str] = (),
+        offline: bool = False,
+        upload_checkpoint: bool = False,
+        **options: Any,
+    ) -> None:
+        job, groups = run.job, run.config.groups
+        parts = [groups[key] for key in ("model", "optimizer") if key in groups]
+        name = name or (run.path.name if job.sweep else "-".join([*parts, f"seed{run.config.seed}"]))
+        # W&B's service process keeps the working directory that it began in.
+        options = {"save_dir": run.path.absolute(), "job_type": "train", **options}
+        for key in options.keys() - signature(WandbLogger).parameters.keys() - signature(wandb.init).parameters.keys():
+            raise ValueError(f"neither WandbLogger nor wandb.init takes {key}.")
+        WandbLogger.__init__(self, name, project=project, group=group or job.sweep, tags=list(tags), **options)
+        self.attach(run)
+        self.offline, self.upload_checkpoint = offline, upload_checkpoint
+        self.defined: set[str] = set()
+
+    @property
+    def experiment(self) -> Any:
+        """The W&B run or, on other ranks and after a failure, a stand-in that does nothing."""
+        if self._experiment is None:
+            self.guarded(self._start)
+        return self._experiment or _DummyExperiment()
+
+    def _start(self) -> None:
+        job, folder, config = self.run.job, self.run.folder, self.run.job.config
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        # W&B's sweep agent names the run that it expects. One id must never serve several jobs.
+        assigned = os.getenv("WANDB_RUN_ID") if os.getenv("WANDB_SWEEP_ID") and not job.sweep else None
+        stored = folder.summary().get("wandb", {})
+        run_id = stored.get("id") or self._wandb_init["id"] or assigned or secrets.token_hex(6)
+        owner = None if self.offline else _owner(run_id)
+        # Someone else's run may name their project. It goes online only for the user who put it there, or on request.
+        chosen = not job.resuming or any(text.lstrip("+").startswith("logger=") for text in job.overrides)
+        self.online = bool(owner and (chosen or owner == stored.get("owner")))
+        folder.update_summary({"wandb": {"id": run_id, "owner": owner if self.online else stored.get("owner")}})
+
+        names = {f"{group}_name": name for group, name in config.groups.items()}
+        mode = "offline" if os.getenv("WANDB_MODE") != "disabled" else "disabled"
+        options: dict[str, Any] = {
+            "config": config.model_dump(exclude={"groups", "logger"}) | names,
+            "settings": wandb.Settings(silent=True, console="off", save_code=False, disable_code=True, init_timeout=30),
+            **{key: value for key, value in self._wandb_init.items() if value is not None},
+            "id": run_id,
+            "resume": "allow" if self.online else None,
+            "mode": "online" if self.online else mode,
+        }
+        if wandb.run is not None:  # the caller's own, which must stay open
+            options["reinit"] = "create_new"
+        self._experiment = wandb.init(**options)
+        self.experiment.define_metric("epoch", hidden=True)
+        self.experiment.define_metric("progress", hidden=True)
+        self.experiment.define_metric("*", step_metric="epoch", step_sync=False)
+        if self.online:
+            self.run.log.say(f"W&B: {self.experiment.url}")
+
+    def write_step(self, values: Mapping[str, Any], step: int | None) -> None:
+        values = _add_prefix(values, self._prefix, self.LOGGER_JOIN_CHAR)
+        for name in values.keys() - self.defined:
+            self.experiment.define_metric(name, step_metric="progress")
+            self.defined.add(name)
+        self.experiment.log({"progress": self.progress, "trainer/global_step": step, **values})
+
+    def write_epoch(self, values: Mapping[str, float], epoch: int) -> None:
+        self.experiment.log({"epoch": epoch, **_add_prefix(values, self._prefix, self.LOGGER_JOIN_CHAR)})
+
+    def write_pictures(self, pictures: Pictures) -> None:
+        media: dict[str, Any] = {f"pictures/{name}": wandb.Image(str(file)) for name, file in pictures.files.items()}
+        if rows := pictures.mistakes:
+            media["pictures/mistakes_table"] = wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
+        self.experiment.log({"epoch": pictures.epoch, **media})
+
+    def write_outcome(self, summary: Mapping[str, Any], test: Scores | None, exit_code: int) -> None:
+        if self._experiment is None:
+            return
+        run, folder = self.experiment, self.run.folder
+        try:
+            scores: dict[str, Any] = test_values(summary)
+            if test and scores:
+                scores["test/confusion"] = wandb.plot.confusion_matrix(
+                    y_true=test.labels.tolist(), preds=test.logits.argmax(1).tolist(), class_names=test.classes
+                )
+            if scores:
+                run.log({"epoch": summary["best_epoch"], **scores})
+            if self.upload_checkpoint and exit_code == 0:
+                run.log_artifact(folder.best, name=f"model-{run.id}", type="model")
+            # W&B would otherwise sum a run up by its last epoch.
+            best = next((curves(row) for row in folder.metrics() if row["epoch"] == summary.get("best_epoch")), {})
+            results = {key: summary[key] for key in RESULTS if summary.get(key) is not None}
+            run.summary.update(best | results | test_values(summary))
+        finally:
+            run.finish(exit_code)
+        if not self.online and not run.disabled:
+            folders = sorted((folder.path / "wandb").glob("offline-run-*"))
+            self.run.log.say(f"W&B logged offline. To upload: {shlex.join(['wandb', 'sync', *map(str, folders)])}")
+
+
+def _owner(run_id: str) -> str | None:
+    """A token that only this user's key gives for this run, or None without a key. It does not reveal the key."""
+    if os.getenv("WANDB_MODE", "online") != "online":
+        return None
+    settings = wandb.setup().settings
+    settings.silent = True  # or logging in asks the server for a name to greet
+    if not wandb.login(prompt=False, verify=False):
+        return None
+    return hashlib.sha256(f"{run_id}{settings.api_key}".encode()).hexdigest()[:16]

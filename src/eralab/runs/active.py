@@ -1,0 +1,150 @@
+"""The run that this process is working on: its settings, folder, ranks and log."""
+
+import logging
+import secrets
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+
+from eralab.console import class_lines, describe_scores
+from eralab.distributed.ranks import join
+from eralab.errors import UsageError
+from eralab.hardware import best_precision, keep_freed_memory
+from eralab.runs import sources
+from eralab.runs.folder import RunFolder
+from eralab.runs.job import Job
+from eralab.runs.length import is_extended
+from eralab.runs.log import RunLog
+from eralab.runs.naming import requeued
+from eralab.runs.trust import targets
+from eralab.signals import Signals, Stopped, handling
+
+EXPECTED_WARNINGS = (  # about choices made here on purpose
+    "GPU available but not used",
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Lightning's own use of torch
+    r"Found \d+ module\(s\) in eval mode",  # frozen batch norm
+    "Grad strides do not match bucket view strides",  # a convolution with channels last
+    "The `srun` command is available",
+    r"The number of training batches \(\d+\) is smaller than the logging interval",  # every epoch is logged
+    r"It is recommended to use `self.log\('(val|test)",  # each rank scores every sample
+    r"Using `DistributedSampler` with the dataloaders",  # likewise
+    r"Checkpoint directory .* exists and is not empty",
+)
+
+
+@contextmanager
+def start(job: Job) -> Iterator["ActiveRun"]:
+    """Join the other ranks and settle the job. Nothing is written yet."""
+    signals = Signals()
+    try:
+        with handling(signals), quiet_lightning():
+            keep_freed_memory()
+            yield ActiveRun(job, signals)
+            if signals.received:  # too late for this run, but a sweep must not go on
+                raise Stopped(signals.received)
+    except Stopped as stop:
+        raise stop.outcome() from None
+    except MisconfigurationException as error:
+        raise UsageError(str(error)) from None
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Hide Lightning's notices and advertisements. Its warnings stay, but for the expected ones."""
+    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    others = [logging.getLogger(f"lightning.{name}") for name in ("pytorch.accelerators", "fabric")]
+    levels = {one: one.level for one in (logger, *others)}
+    with warnings.catch_warnings():
+        for message in EXPECTED_WARNINGS:
+            warnings.filterwarnings("ignore", message)
+        try:
+            for one in levels:
+                one.setLevel(logging.WARNING)
+            yield
+        finally:
+            for one, level in levels.items():
+                one.setLevel(level)
+
+
+class ActiveRun:
+    """A callback or logger of eralab's gets this by naming a parameter `run`."""
+
+    def __init__(self, job: Job, signals: Signals) -> None:
+        self.signals, self.ranks = signals, join(job.config.trainer)
+        self.job = job = self.ranks.from_first(lambda: self._resolve_auto(job))
+        self.path, self.folder = job.path, RunFolder(job.path)
+        self.config = job.config.located(job.path)
+        self.log = RunLog(job.quiet or not self.ranks.first, in_sweep=bool(job.sweep))
+        self.started = time.perf_counter()
+        self.tests = self.config.tests
+        # These are filled in as the parts are built.
+        self.data: Any = None  # a Data or an ExternalData
+        self.description: dict[str, Any] = {}  # of the model
+        self.notes: list[str] = []
+        self.last_checkpoint: Path | None = None
+
+    def _resolve_auto(self, job: Job) -> Job:
+        """Resolve seed=null and precision=auto, to what the folder has recorded if it holds this run."""
+        config = RunFolder(job.path).admit(job.config, job.resuming)
+        if config.seed is None:
+            config = config.replace({"seed": secrets.randbits(32)})
+        if config.trainer.precision == "auto":
+            # Someone's own LightningModule gets Lightning's default, since not every task can bear bf16.
+            precision = best_precision(self.ranks.device) if config.module else "32-true"
+            config = config.replace({"trainer.precision": precision})
+        return replace(job, config=config)
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.started
+
+    def loaded_code(self) -> sources.Sources:
+        return sources.loaded(targets(self.job.config.model_dump()), set(self.job.modules))
+
+    def has_finished(self) -> bool:
+        """Whether the folder holds this run's result already. If so, it is shown."""
+        return self.ranks.from_first(self._has_finished)
+
+    def _has_finished(self) -> bool:
+        job, folder, summary = self.job, self.folder, self.folder.summary()
+        folder.check_data(summary.get("data", {}), self.data.spec.fingerprint)
+        extended = bool(summary) and is_extended(folder.config(), job.config, summary)
+        finished = summary.get("status") == "finished" and not extended
+        if files := ", ".join(sources.changed(folder.code(), self.loaded_code())):
+            if finished and not (job.resuming or job.sweep or requeued()):
+                raise UsageError(
+                    f"{job.path} holds a finished run of other code: {files} has changed since.\n"
+                    "To train the new code, choose another hydra.run.dir. To keep the old result, use `eralab resume`."
+                )
+            self.log.say(f"The code has changed since the run in {job.path} began: {files}.", "yellow")
+        elif summary.get("code") and not folder.code_file.exists():
+            self.log.say(f"The code has changed since the run in {job.path} began.", "yellow")
+        if finished:
+            self.log.say("This run has finished already.")
+            if job.config.data != folder.config().data:  # it has moved
+                with folder.locked(job.trust.downloads):
+                    folder.write_config(folder.config().replace({"data": job.config.data.model_dump()}))
+            self.announce()
+        return finished
+
+    def announce(self) -> None:
+        summary, monitor = self.folder.summary(), self.config.monitor or ""
+        if tested := describe_scores(summary, "test"):
+            line = f"Test {tested}"
+        elif validated := describe_scores(summary, "val"):
+            line = f"Validation {validated}"
+        else:
+            line = f"Finished with {monitor} {summary[monitor]:.4g}" if monitor else "Finished"
+        line += f" (epoch {summary['best_epoch']}; {summary['train_seconds']:.1f} s)"
+        if tested and self.config.tta.used:
+            line += ", with test-time augmentation"
+        self.log.result(line)
+        for line in class_lines(summary.get("test/balanced_acc"), summary.get("test/class_acc")):
+            self.log.result(line, None)
+        self.log.result(f"Run folder: {self.path}")

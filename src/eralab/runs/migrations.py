@@ -1,0 +1,68 @@
+"""Brings what an earlier release stored to today's format, as it is read. No other module knows an old name."""
+
+from importlib.util import find_spec
+from typing import Any
+
+FORMAT = 2
+
+CALLBACKS_OF_FORMAT_2 = {
+    "seeding": "eralab.callbacks.seeding.Seeding",
+    "signals": "eralab.callbacks.signals.StopOnSignal",
+    "validation": "eralab.callbacks.validation.ValidateAtEnd",
+    "history": "eralab.callbacks.history.History",
+    "eras": "eralab.callbacks.eras.Eras",
+    "early_stopping": "eralab.callbacks.early_stopping.EarlyStopping",
+    "checkpoint": "eralab.callbacks.checkpoint.Checkpoint",
+    "progress": "eralab.callbacks.progress.Progress",
+    "tracking": "eralab.callbacks.tracking.Tracking",
+    "norms": "eralab.reports.norms.Norms",
+    "visualizer": "eralab.reports.visualizer.Visualizer",
+    "report": "eralab.reports.callback.Report",
+}
+
+
+def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
+    config = dict(config)
+    callbacks = dict(config.get("callbacks") or {})
+    if "monitor_mode" not in config:  # format 1
+        config["monitor_mode"] = "auto"
+        for name in CALLBACKS_OF_FORMAT_2.keys() & callbacks.keys() - {"early_stopping", "visualizer"}:
+            callbacks[f"own_{name}"] = callbacks.pop(name)
+        ours = {name: {"_target_": target, **callbacks.pop(name, {})} for name, target in CALLBACKS_OF_FORMAT_2.items()}
+        callbacks = ours | callbacks
+        if logger := config.get("logger"):
+            config["logger"] = {
+                **logger,
+                "_target_": str(logger.get("_target_")).replace("eralab.tracking.", "eralab.loggers."),
+            }
+    if not find_spec("eralab.reports"):  # a fork may delete it, and keep its runs
+        callbacks = {name: entry for name, entry in callbacks.items() if "eralab.reports." not in repr(entry)}
+    return config | {"callbacks": callbacks}
+
+
+def migrate_summary(summary: dict[str, Any]) -> dict[str, Any]:
+    if summary["format"] == 1 and "data" in summary:
+        summary["data"] = _fingerprint(summary["data"])
+    return summary | {"format": FORMAT}
+
+
+def migrate_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    own, callbacks = checkpoint["eralab"], checkpoint["callbacks"]
+    own["config"] = migrate_config(own["config"])
+    if own["format"] == 1:
+        own["data"]["fingerprint"] = _fingerprint(own["data"]["fingerprint"])
+        position = callbacks["Eras"]["position"]
+        callbacks["History"] = {
+            "rows": callbacks["Eras"]["history"],
+            "stopped": position["stopped_early"],
+            **{key: position[key] for key in ("best_epoch", "stale", "diverged")},
+        }
+        callbacks["Eras"] = {"state": position, "active": True}
+        callbacks["Checkpoint"] = {"seconds": callbacks.pop("Commit")["seconds"], "metrics": {}}
+    own["format"] = FORMAT
+    return checkpoint
+
+
+def _fingerprint(parts: dict[str, str]) -> dict[str, str]:
+    """Format 1 hashed a LightningDataModule's validation batches, which is not what `val` holds now."""
+    return {"val_batches": parts["val"]} if list(parts) == ["val"] else parts

@@ -1,0 +1,32 @@
+"""How one of many jobs ended."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from eralab.errors import RunError, UsageError
+
+
+class Outcome(NamedTuple):
+    path: Path
+    error: str | None = None
+
+
+def describe_error(error: BaseException, in_full: bool = False) -> str:
+    """An error that eralab did not foresee has its type or, `in_full`, its traceback."""
+    if isinstance(error, UsageError | RunError):
+        return str(error)
+    return "".join(traceback.format_exception(error)).rstrip() if in_full else f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def sharing_data() -> Iterator[None]:
+    """A sweep's jobs share the data that they load. It may have changed by the next sweep, so it is dropped."""
+    try:
+        yield
+    finally:
+        if loaded := sys.modules.get("eralab.factory.data"):
+            loaded.forget_shared_data()

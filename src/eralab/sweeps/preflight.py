@@ -1,0 +1,48 @@
+"""Checks a grid before its first job, so that a mistake in the last costs nothing."""
+
+from itertools import islice
+
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig
+
+from eralab.config.compose import load, parse, preview
+from eralab.config.schema import Config
+from eralab.errors import UsageError
+
+MOST_JOBS = 10_000
+
+
+def check_grid(master: DictConfig) -> tuple[int, list[str], Config]:
+    """Return the number of jobs, the keys that vary, and the first job's configuration."""
+    stored = [f"{key}={values}" for key, values in (master.hydra.sweeper.params or {}).items()]
+    overrides = {override.get_key_element(): override for override in parse([*stored, *master.hydra.overrides.task])}
+    choices, size = {}, 1
+    for key, override in overrides.items():
+        choices[key] = _values(override)
+        size *= len(choices[key])
+    if size > MOST_JOBS:
+        raise UsageError(f"This grid has more than {MOST_JOBS:,} jobs, which is the limit. Try `eralab search`.")
+    if not size:
+        raise UsageError("This grid has no jobs: a range or a glob gives no values.")
+
+    first = [
+        f"{key}={choices[key][0]}" if one.is_sweep_override() else str(one.input_line) for key, one in overrides.items()
+    ]
+    config = preview(load([*master.hydra.overrides.hydra, *first], master.hydra.job.config_name))
+    swept = [key for key in choices if len(set(choices[key])) > 1]
+    for key in swept:
+        # Hydra checks the choices of a group. Setting the other values here spares composing each job once more.
+        if overrides[key].key_or_group not in master.hydra.runtime.choices and not key.lstrip("+").startswith(
+            "data.fold"
+        ):
+            for override in parse([f"{key}={text}" for text in choices[key][1:] if "${" not in text][:100]):
+                config.replace({override.key_or_group: override.value()})
+    return size, swept, config
+
+
+def _values(override: Override) -> list[str]:
+    if not override.is_sweep_override():
+        return [""]
+    if not override.is_discrete_sweep():
+        raise UsageError(f"{override.input_line} is not a list of values. `eralab search` samples from ranges.")
+    return list(islice(override.sweep_string_iterator(), MOST_JOBS + 1))

@@ -1,1 +1,0 @@
-"""Sending a run's numbers to W&B or TensorBoard."""
