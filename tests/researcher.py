@@ -198,7 +198,7 @@ class Module(lightning.LightningDataModule):
             return DataLoader(Stream(), options.batch_size)
         generator = torch.Generator().manual_seed(5) if options.generator else None
         return DataLoader(
-            self.samples, options.batch_size, options.shuffle, num_workers=options.workers, generator=generator
+            self.samples, options.batch_size, shuffle=options.shuffle, num_workers=options.workers, generator=generator
         )
 
     def val_dataloader(self):

@@ -33,7 +33,7 @@ from eralab.config.compose import (
 )
 from eralab.distributed.launch import is_first
 from eralab.errors import UsageError
-from eralab.jobs import run_job
+from eralab.jobs import old_objects_frozen, run_job
 from eralab.runs.folder import RunFolder
 from eralab.runs.job import Job
 from eralab.runs.naming import job_name, new_path
@@ -177,7 +177,7 @@ def _hydra_environment(arguments: list[str]) -> Iterator[None]:
     talkative = vars(JobReturn)["return_value"]
     JobReturn.return_value = talkative.getter(_return_value)  # type: ignore[method-assign]
     try:
-        with own_hydra():
+        with own_hydra(), old_objects_frozen():
             yield
     finally:
         JobReturn.return_value = talkative  # type: ignore[method-assign]

@@ -2,6 +2,8 @@
 
 import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +16,8 @@ from eralab.config.schema import TrainerConfig
 from eralab.distributed.launch import RankDied, is_rank, launch
 from eralab.runs.folder import RunFolder
 from eralab.runs.job import Job
+
+_frozen = False
 
 
 def run_job(job: Job) -> Path:
@@ -30,24 +34,35 @@ def run_job(job: Job) -> Path:
 
 
 def _train(job: Job) -> Path:
-    collecting = gc.isenabled()
-    gc.disable()  # or this import would search its new objects for garbage again and again
-    try:
-        from eralab.training import train
-    finally:
-        if collecting:
-            gc.enable()
-    # A Trainer and its module hold each other, so only a collection frees their memory for a sweep's next job.
-    # With all older objects frozen, it has only this job's to search.
+    with old_objects_frozen(), own_hydra():
+        collecting = gc.isenabled()
+        gc.disable()  # or this import would search its new objects for garbage again and again
+        try:
+            from eralab.training import train
+        finally:
+            gc.freeze()
+            if collecting:
+                gc.enable()
+        if job.resuming or not HydraConfig.initialized():
+            HydraConfig.instance().cfg = OmegaConf.create({"hydra": job.hydra})  # type: ignore[assignment]
+        try:
+            return train(replace(job, modules=frozenset(sys.modules)))
+        finally:
+            gc.collect()  # a Trainer and its module hold each other, and a sweep's next job needs their memory
+
+
+@contextmanager
+def old_objects_frozen() -> Iterator[None]:
+    """Spare the garbage collector searching torch's objects again and again."""
+    global _frozen
+    outer, _frozen = _frozen, True
     gc.freeze()
     try:
-        with own_hydra():
-            if job.resuming or not HydraConfig.initialized():
-                HydraConfig.instance().cfg = OmegaConf.create({"hydra": job.hydra})
-            return train(replace(job, modules=frozenset(sys.modules)))
+        yield
     finally:
-        gc.collect()
-        gc.unfreeze()
+        _frozen = outer
+        if not outer:
+            gc.unfreeze()
 
 
 def _processes(trainer: TrainerConfig) -> int:

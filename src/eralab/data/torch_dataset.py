@@ -29,7 +29,7 @@ class TorchDatasetModule(LightningDataModule):
         size = max(self.batch_size // ranks, 1)
         samples = -(-len(self.train) // ranks)
         lone = samples > size and samples % size == 1  # batch norm cannot train on a single sample
-        return DataLoader(self.train, size, self.shuffle, num_workers=self.num_workers, drop_last=lone)
+        return DataLoader(self.train, size, shuffle=self.shuffle, num_workers=self.num_workers, drop_last=lone)
 
     def val_dataloader(self) -> DataLoader[Any]:
         return DataLoader(self.val, self.batch_size, num_workers=self.num_workers)

@@ -21,6 +21,16 @@ from eralab.runs.active import ActiveRun
 from eralab.runs.length import build_schedule
 
 REQUIRED = (Seeding, StopOnSignal, ValidateAtEnd, History, Eras, Checkpoint, Tracking)
+STEP_HOOKS = (
+    "on_train_batch_start",
+    "on_before_zero_grad",
+    "on_before_backward",
+    "on_after_backward",
+    "on_before_optimizer_step",
+    "on_train_batch_end",
+    "on_validation_batch_start",
+    "on_validation_batch_end",
+)
 
 
 def build_callbacks(run: ActiveRun) -> list[Callback]:
@@ -47,6 +57,14 @@ def build_callbacks(run: ActiveRun) -> list[Callback]:
     if not config.monitor and isinstance((config.callbacks.get("early_stopping") or {}).get("patience"), int):
         raise UsageError("Patience needs a monitor. Set one, or set callbacks.early_stopping.patience=null.")
     return [*callbacks, *(make() for make in run.job.callbacks)]
+
+
+def skip_idle_hooks(callbacks: list[Callback]) -> None:
+    """Lightning times each hook of each callback at every step, also an empty one, but passes over None."""
+    for callback in callbacks:
+        for hook in STEP_HOOKS if type(callback).__module__.startswith("eralab.") else ():
+            if getattr(type(callback), hook) is getattr(Callback, hook):
+                setattr(callback, hook, None)
 
 
 def build_loggers(run: ActiveRun) -> list[Logger]:

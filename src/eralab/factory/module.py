@@ -21,6 +21,7 @@ from eralab.config.instantiate import as_partial, instantiate, locate
 from eralab.config.schema import Config, Ramp, Target
 from eralab.data.loader import Spec
 from eralab.errors import UsageError
+from eralab.factory.callbacks import skip_idle_hooks
 from eralab.factory.network import build_network, load_first_weights, sizes
 from eralab.metrics import built_in
 from eralab.models.description import describe
@@ -51,6 +52,7 @@ def build_module(run: ActiveRun, trainer: Trainer, datamodule: LightningDataModu
     module = _wrap(run, trainer, model) if config.module else model
     assert isinstance(module, LightningModule)
     _check_loaders(run, trainer, module, datamodule)
+    skip_idle_hooks(trainer.callbacks)  # type: ignore[attr-defined]
     return module
 
 

@@ -84,7 +84,7 @@ def _strategy(run: ActiveRun, chosen: Any, find_unused: bool) -> Strategy:
         strategy: ExactDDP = chosen
     else:
         # For a Classifier, one broadcast of the buffers before each validation is enough. DDP's comes on every step.
-        strategy = ExactDDP(broadcast_buffers=run.config.module is None)
+        strategy = ExactDDP(broadcast_buffers=False) if run.config.module else ExactDDP()
     if find_unused or run.config.freeze.layers or chosen == "ddp_find_unused_parameters_true":
         strategy._ddp_kwargs["find_unused_parameters"] = True
     strategy.seed = run.config.seed or 0

@@ -30,6 +30,7 @@ EXPECTED_WARNINGS = (  # about choices made here on purpose
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Lightning's own use of torch
     r"Found \d+ module\(s\) in eval mode",  # frozen batch norm
     "Grad strides do not match bucket view strides",  # a convolution with channels last
+    "`broadcast_buffers` is deprecated",  # its successor needs a newer torch than eralab does
     "The `srun` command is available",
     r"The number of training batches \(\d+\) is smaller than the logging interval",  # every epoch is logged
     r"It is recommended to use `self.log\('(val|test)",  # each rank scores every sample

@@ -31,7 +31,7 @@ from eralab.runs.folder import RunFolder
 from eralab.signals import Signals, Stopped, handling
 from eralab.sweeps.launchers import claim_gpu, every_moment, gpus_to_share
 from eralab.sweeps.outcomes import Outcome, describe_error, sharing_data
-from eralab.sweeps.preflight import check_grid
+from eralab.sweeps.preflight import check_grid, compose_each_job_once
 
 _listening = ExitStack()  # a worker's, for its current job
 
@@ -69,6 +69,8 @@ class SweepMonitor(Callback):
             self.size, swept, first = check_grid(config)
             OmegaConf.get_cache(config)["job_name"]["keys"] = swept
         self.in_process = hydra.launcher._target_.endswith(".BasicLauncher")
+        if self.in_process and self.size:
+            compose_each_job_once()
         if "n_jobs" in hydra.launcher and first and self.size:
             gpus, asked = gpus_to_share(first.trainer), hydra.launcher.n_jobs
             # joblib gives each worker cores / n_jobs threads, so it must not count workers that would be idle.

@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
@@ -10,6 +11,7 @@ from eralab.config.schema import Config
 from eralab.errors import UsageError
 
 MOST_JOBS = 10_000
+MOST_KEPT = 200  # composed jobs
 
 
 def check_grid(master: DictConfig) -> tuple[int, list[str], Config]:
@@ -38,6 +40,22 @@ def check_grid(master: DictConfig) -> tuple[int, list[str], Config]:
             for override in parse([f"{key}={text}" for text in choices[key][1:] if "${" not in text][:100]):
                 config.replace({override.key_or_group: override.value()})
     return size, swept, config
+
+
+def compose_each_job_once() -> None:
+    """Hydra composes each job to check it and again to run it. Keeping the first also shields it from later edits."""
+    loader = GlobalHydra.instance().config_loader()
+    compose, checked = loader.load_sweep_config, dict[tuple[str, ...], DictConfig]()
+
+    def load_sweep_config(master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+        if (key := tuple(sweep_overrides)) in checked:
+            return checked.pop(key)
+        config = compose(master_config, sweep_overrides)
+        if len(checked) < MOST_KEPT:
+            checked[key] = config
+        return config
+
+    loader.load_sweep_config = load_sweep_config  # type: ignore[method-assign]
 
 
 def _values(override: Override) -> list[str]:
