@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install train test check bench reproduce same-bits
+.PHONY: install train test test-system check bench reproduce same-bits
 
 install: $(INSTALLED)
 
@@ -15,7 +15,10 @@ train: install
 	$(BIN)/python src/train.py model=lenet5 optimizer=rmsprop $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -m "not system" $(ARGS)
+
+test-system: install
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -m system $(ARGS)
 
 check: install
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ import torch
 import yaml
 
 ROOT = Path(__file__).parents[1]
+HAS_REPORTS, HAS_SWEEPS = ((ROOT / "src/eralab" / name).is_dir() for name in ("reports", "sweeps"))  # a fork may not
 TOY = [
     "data._target_=toys.blobs",
     "data.batch_size=16",
@@ -26,6 +27,20 @@ BUSY = [
     "data.augment.shift=1",
     "module.ema=0.9",
 ]
+SHIPPED = {
+    "model": "alexnet deep_cnn lenet5 lenet5_classic logreg mlp quick_cnn resnet tiled_cnn timm tiny_cnn tiny_mlp",
+    "optimizer": "adadelta adagrad adam adamw muon rmsprop sgd",
+    "schedule": "constant cosine eras one_cycle plateau step",
+    "module": "default mixup",
+    "callbacks": "default none",
+    "experiment": "alexnet fashion_best lenet5_classic mnist_best speedrun yann_lenet5 yann_mlp",
+    "debug": "one_batch overfit profile",
+}
+
+
+def shipped(group):
+    """eralab's own choices. A fork's may have nothing to do with digits."""
+    return [name for name in SHIPPED[group].split() if (ROOT / "conf" / group / f"{name}.yaml").exists()]
 
 
 def plain(name, *more, epochs=3):

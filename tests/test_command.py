@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from helpers import TOY, commit_all, finish
+from helpers import HAS_REPORTS, TOY, commit_all, finish
 
 SHORT = ["model=logreg", "trainer.max_epochs=1"]
 
@@ -28,7 +28,10 @@ def test_in_a_checkout_an_edit_to_conf_takes_effect_is_recorded_and_only_plain_l
     result, folder = done.stdout.splitlines()
     assert (result[:15], folder) == ("Test accuracy 9", "Run folder: run")
     words = [line.split()[0] for line in done.stderr.splitlines() if line.strip(" ─")]
-    assert words == ["logreg,", "10", "Samples:", "layer", "input", "out", "total", "epoch", "0", "Report:"]
+    assert (
+        words
+        == ["logreg,", "10", "Samples:", "layer", "input", "out", "total", "epoch", "0"] + ["Report:"] * HAS_REPORTS
+    )
     assert "7.00e-04" in done.stderr
     assert "\x1b" not in done.stderr
     assert "+lr: 7e-4" in Path("run/code.diff").read_text()

@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import nbclient
@@ -14,7 +15,7 @@ import pytest
 
 import eralab
 
-from helpers import ROOT
+from helpers import HAS_REPORTS, HAS_SWEEPS, ROOT
 
 SHORT = ["data.fraction=0.1", "data.batch_size=50", "trainer.max_epochs=2", "test=false", "report=false"]
 
@@ -35,9 +36,15 @@ for overrides in {commands}:
     scores = list(map(float, re.findall("score (.*)", done.stdout)))
     assert len(scores) == len(commands) > 5
     assert min(scores) > 0.7
+    (student,) = (
+        eralab.Run(path) for path in (checkout / "runs").iterdir() if "Distill" in str(eralab.Run(path).config)
+    )
+    assert student.metrics[0]["train/teacher_acc"] > 0.7  # as it would not be on inputs that are normalised twice
     assert any("train/size" in eralab.Run(path).metrics[0] for path in (checkout / "runs").iterdir())
 
 
+@pytest.mark.system
+@pytest.mark.skipif(not (HAS_REPORTS and HAS_SWEEPS), reason="the notebooks draw and sweep")
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_draws(path):
     notebook = nbclient.NotebookClient(nbformat.read(path, 4), timeout=400).execute()
@@ -53,3 +60,8 @@ def test_links_lead_somewhere(page):
         assert file.exists()
         headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_shows_training_as_it_is():
+    (shown,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert textwrap.indent(shown, "    ") in (ROOT / "src/eralab/training.py").read_text()

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from eralab.arguments import Fraction, NonNegative, Positive
 from eralab.callbacks.classifier_metrics import ClassifierMetrics
 from eralab.callbacks.regularization import Regularization
-from eralab.data.loader import Batch, unpack
+from eralab.data.loader import Batch, Spec, unpack
 from eralab.hardware import exact
 from eralab.models.block import weights
 from eralab.models.cpu import feed_channels_last
@@ -60,6 +60,7 @@ class Classifier(LightningModule):
         self.loss = Loss(loss, label_smoothing, class_weights)
         self.l1, self.l2, self.max_norm, self.ema = l1, l2, max_norm, ema or 0.0
         self.classifier_metrics = ClassifierMetrics(num_classes)
+        self.spec: Spec | None = None  # of the data: its classes, and how its inputs were normalised
         self.make_scheduler: Callable[[Optimizer], dict[str, Any]] | None = None
         self.tta = (0, False)  # the shift and the flip of test-time augmentation
         self.register_forward_hook(_note_logits)

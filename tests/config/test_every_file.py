@@ -1,4 +1,4 @@
-"""Every file in conf/ learns at its defaults. A new file is picked up by itself."""
+"""The files that eralab ships in conf/ learn digits at their defaults. A fork's own files only have to parse."""
 
 import json
 from pathlib import Path
@@ -6,18 +6,24 @@ from pathlib import Path
 import onnxruntime
 import pytest
 import torch
+import yaml
 
 import eralab
-from eralab.config.compose import groups
+from eralab.config.compose import CONF
 from eralab.data import mnist
 
-from helpers import ROOT
+from helpers import HAS_REPORTS, ROOT, shipped
 
 SHORT = ["data.fraction=0.04", "data.batch_size=50", "trainer.limit_val_batches=10", "test=false", "report=false"]
 
 
 def choices(*names):
-    return [f"{group}={name}" for group in names for name in groups()[group]]
+    return [f"{group}={name}" for group in names for name in shipped(group)]
+
+
+def test_every_file_is_valid_yaml():
+    for file in CONF.rglob("*.yaml"):
+        assert isinstance(yaml.safe_load(file.read_bytes()), dict | None), file
 
 
 @pytest.mark.parametrize("choice", choices("model"))
@@ -29,10 +35,11 @@ def test_every_model_learns_digits_and_can_be_reported_and_exported(choice):
     run = eralab.train([*SHORT, choice, *small, f"trainer.max_epochs={epochs}"])
     assert run.summary["val/acc"] > 0.6
 
-    page = run.report().read_text()
-    assert "could not be drawn" not in page
-    assert ('id="filters"' in page) == (choice not in ("model=logreg", "model=mlp", "model=tiny_mlp"))
-    assert len(page) < 5e6
+    if HAS_REPORTS:
+        page = run.report().read_text()
+        assert "could not be drawn" not in page
+        assert ('id="filters"' in page) == (choice not in ("model=logreg", "model=mlp", "model=tiny_mlp"))
+        assert len(page) < 5e6
 
     run.export("model.onnx")
     session, digits = onnxruntime.InferenceSession("model.onnx"), mnist().test.gather(slice(33))[0].float()

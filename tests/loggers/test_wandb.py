@@ -12,9 +12,11 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
+from lightning.pytorch.loggers import WandbLogger
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 import eralab
+from eralab.loggers.wandb import WandB
 
 from helpers import ROOT, TOY, callback, commit_all, contents, finish
 
@@ -97,6 +99,7 @@ def test_neither_code_nor_console_output_reaches_wandb(checkout):
 
 
 def test_each_job_of_a_sweep_is_one_run_with_its_true_status(monkeypatch):
+    pytest.importorskip("eralab.sweeps")
     monkeypatch.setenv("WANDB_RUN_ID", "left-over-in-the-shell")
     eralab.sweep([*TOY, "logger=wandb", "seed=0,1,2", callback("Trip", epoch=1, only="seed-1"), "hydra.sweep.dir=grid"])
     logged = [session for seed in range(3) for session in sessions(f"grid/seed-{seed}")]
@@ -185,6 +188,7 @@ def test_the_sweep_agents_command_line_trains_the_run_that_it_names():
 
 @pytest.mark.parametrize("asked", [False, True])
 def test_samples_of_the_users_own_data_go_to_wandb_only_on_request(train, asked):
+    pytest.importorskip("eralab.reports")
     run = train("logger=wandb", "model=tiny_cnn", "schedule.epochs=1", f"callbacks.visualizer.upload_samples={asked}")
     sent = {
         key.partition("/")[2].partition(".")[0]
@@ -195,3 +199,11 @@ def test_samples_of_the_users_own_data_go_to_wandb_only_on_request(train, asked)
     assert sent == {"filters"} | ({"inputs", "activations", "mistakes", "mistakes_table"} if asked else set())
     assert len(list(run.path.glob("wandb/offline*/files/**/*.png"))) == (4 if asked else 1)
     assert len(list(run.path.glob("pictures/*.png"))) == 4
+
+
+def test_it_is_lightnings_logger_and_gets_each_step_of_a_module(train):
+    run = train("logger=wandb", "module._target_=researcher.Talker", "trainer.log_every_n_steps=3")
+    assert issubclass(WandB, WandbLogger)
+    history = sessions(run.path)[0].history
+    assert curve(history, "train/batch", "progress") == [(0.5, 2), (1, 5), (1.5, 2), (2, 5)]
+    assert curve(history, "direct", "trainer/global_step") == [(0, 5)]

@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eralab
-from eralab.config.compose import compose, groups
+from eralab.config.compose import compose
 from eralab.models import Network
 from eralab.models.description import describe
 
+from helpers import shipped
 from stock_networks import LAYERS
 
 
@@ -53,7 +54,7 @@ def test_the_benchmarks_baseline_is_the_same_function(model):
     torch.testing.assert_close(ours(x), theirs(x))
 
 
-@pytest.mark.parametrize("model", [name for name in groups()["model"] if name != "timm"])
+@pytest.mark.parametrize("model", [name for name in shipped("model") if name != "timm"])
 @pytest.mark.parametrize("shape", [(3, 40, 33), (2, 64)])
 def test_every_model_adapts_to_the_data(model, shape):
     assert described(model, shape, 7)[0](torch.randn(2, *shape)).shape == (2, 7)

@@ -180,3 +180,13 @@ def test_early_stopping_works_in_a_bare_lightning_script_with_the_files_that_it_
     env = os.environ | {"PYTHONPATH": str(Path("lifted").absolute())}
     done = subprocess.run([sys.executable, "-c", BARE], env=env, capture_output=True, text=True)
     assert "result 2 6" in done.stdout, done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["16-mixed", "bf16-true"])
+def test_a_listed_gpu_trains_in_half_precision_as_in_float32(script, precision):
+    options = [*TOY, "trainer.accelerator=gpu", "trainer.devices=[0]", "optimizer=adamw", "monitor=val/auroc"]
+    options += ["trainer.gradient_clip_val=0.5", "module.l2=0.01"]
+    half, full = script(*options, f"trainer.precision={precision}"), script(*options)
+    assert half.summary["test/loss"] == pytest.approx(full.summary["test/loss"], rel=0.1)
+    assert half.evaluate()["loss"] == pytest.approx(half.summary["test/loss"], rel=0.02)

@@ -11,7 +11,7 @@ import torch
 import eralab
 from eralab import UsageError
 
-from helpers import ROOT, TOY, callback, checkpoint, finish, plain, same, timeless, weights
+from helpers import HAS_REPORTS, ROOT, TOY, callback, checkpoint, finish, plain, same, timeless, weights
 from toys import blobs
 
 REGRESSOR = plain("Regressor", "monitor=val/mae")
@@ -20,7 +20,7 @@ AUTOENCODER = plain("Autoencoder", ENCODER, "monitor=val_loss")
 
 
 def test_a_regressor_keeps_its_steps_and_gets_a_best_epoch_a_test_and_curves(script, capsys):
-    run = script(*REGRESSOR, "report=true" if Path(ROOT, "src/eralab/reports").exists() else "seed=0")
+    run = script(*REGRESSOR, f"report={HAS_REPORTS}")
     errors = [row["val/mae"] for row in run.metrics]
     assert run.summary["val/mae"] == min(errors) < errors[0]
     assert [row["lr"] for row in run.metrics] == [0.01] * 3
@@ -158,3 +158,11 @@ def test_each_steps_value_reaches_the_logger_once_also_after_a_resume(script):
     with Path("run/steps.csv").open() as file:
         logged = [(row["name"], int(row["step"]), float(row["value"])) for row in csv.DictReader(file)]
     assert logged == [("direct", 0, 5), *(("train/batch", step, step % 6) for step in range(12))]
+
+
+@pytest.mark.gpu
+def test_a_module_and_a_datamodule_of_ones_own_train_and_resume_on_a_gpu(script):
+    options = [*REGRESSOR, "data._target_=toys.Loaders", "trainer.accelerator=gpu", "+model.plateau=true"]
+    resumed, whole = script(*options, "trainer.max_epochs=2").resume(["trainer.max_epochs=3"]), script(*options)
+    torch.testing.assert_close(weights(resumed), weights(whole))
+    assert resumed.evaluate()["mae"] == pytest.approx(whole.summary["test/mae"], rel=1e-4)

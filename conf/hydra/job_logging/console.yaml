@@ -11,4 +11,7 @@ handlers:
 root:
   level: INFO
   handlers: [console]
+loggers:
+  hydra: # which would list each job of a sweep
+    level: WARNING
 disable_existing_loggers: false

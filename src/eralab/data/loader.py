@@ -39,6 +39,11 @@ class Spec:
         mean, std = self.statistics(inputs.device)
         return (inputs.float() - mean) / std
 
+    def raw(self, inputs: Tensor) -> Tensor:
+        """Normalised inputs back in the data's own range."""
+        mean, std = self.statistics(inputs.device)
+        return inputs * std + mean
+
 
 @dataclass(frozen=True)
 class Loader:

@@ -83,9 +83,11 @@ def _build_source(config: DataConfig, **offered: Any) -> Any:
 
 def _external(run: Config, source: Any, trainer: "Trainer | None") -> "ExternalData":
     from lightning import LightningDataModule, Trainer
+    from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 
     from eralab.data.external import ExternalData
     from eralab.data.torch_dataset import TorchDatasetModule
+    from eralab.runs.active import quiet_lightning
 
     config = run.data
     named, open_ended = parameters(locate(config.target, "data"))
@@ -107,5 +109,7 @@ def _external(run: Config, source: Any, trainer: "Trainer | None") -> "ExternalD
         raise UsageError(
             f"{config.target} does its own {ignored[0]}: it has no such parameter, so that key would be ignored."
         )
-    trainer = trainer or Trainer(accelerator="cpu", devices=1, barebones=True)
+    if trainer is None:  # `setup` may ask it, say, for the number of ranks
+        with quiet_lightning():
+            trainer = Trainer(accelerator="cpu", devices=1, logger=False, plugins=LightningEnvironment())
     return ExternalData(source, config.split_seed, trainer, classifies=run.module is not None)

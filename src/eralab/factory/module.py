@@ -81,6 +81,7 @@ def build_classifier(config: Config, network: nn.Module, spec: Spec) -> Classifi
             f"module._target_={config.module.target} must be a subclass of eralab.classifier.Classifier.\n"
             "Any other LightningModule goes in model._target_."
         )
+    module.spec = spec
     module.tta = config.tta.shift, config.tta.flip
     module.classifier_metrics.classes, module.classifier_metrics.extra = spec.classes, built_in(config.monitor)
     if build_schedule(config) is None:

@@ -75,7 +75,8 @@ class Trained:
         return device
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        """Class scores for a batch in the data's raw range."""
+        """Class scores for a batch in the data's raw range. The model follows the batch to its device."""
+        (self.network if self.module is None else self.module).to(inputs.device)
         scores: Tensor = self.predictor(self.spec.normalized(inputs))
         return scores
 

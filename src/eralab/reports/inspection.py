@@ -49,8 +49,7 @@ class Inspection:
 
     def pictures(self, inputs: Tensor) -> Array:
         """Normalised inputs as they looked before, from 0 to 1. Of other than three channels, the first."""
-        mean, std = self.spec.statistics(inputs.device)
-        raw = (inputs * std + mean).numpy()
+        raw = self.spec.raw(inputs).numpy()
         raw = raw if raw.shape[-3] == 3 else raw[..., :1, :, :]
         return raw / self.spec.peak if self.spec.peak and raw.min() > -1e-3 else stretched(raw)
 
