@@ -220,3 +220,64 @@ class Surroundings(lightning.Callback):
 class Returns(HydraCallback):
     def on_job_end(self, config, job_return, **kwargs):
         note(job_return.return_value)
+
+
+class Late(Regressor):
+    def setup(self, stage):
+        self.net = nn.Sequential(nn.Flatten(), nn.Linear(64, 1))
+
+
+class OwnDefault(Regressor):
+    def __init__(self, optimizer=torch.optim.Adam):
+        super().__init__()
+        self.make = optimizer
+
+    def configure_optimizers(self):
+        return self.make(self.parameters(), lr=0.02)
+
+
+class Flipped(Classifier):
+    def on_before_batch_transfer(self, batch, dataloader_idx):
+        return -batch[0], batch[1]
+
+
+class Blind(lightning.Callback):
+    """Has a state, by which it changes the weights for the test."""
+
+    def __init__(self):
+        self.epoch = None
+
+    def state_dict(self):
+        return {"epoch": self.epoch}
+
+    def load_state_dict(self, state_dict):
+        self.epoch = state_dict["epoch"]
+
+    def on_train_epoch_start(self, trainer, pl_module):
+        self.epoch = trainer.current_epoch
+
+    def on_test_start(self, trainer, pl_module):
+        pl_module.network.layers.out.operation.weight.data *= self.epoch + 1
+
+
+class Halve(lightning.Callback):
+    def on_train_epoch_end(self, trainer, pl_module):
+        trainer.optimizers[0].param_groups[0]["lr"] /= 2
+        note(trainer.checkpoint_callback.best_model_path)
+
+
+class SplitEarly(lightning.LightningDataModule):
+    def __init__(self, batch_size, shuffle=False, key=None):
+        super().__init__()
+        note(f"{shuffle} {key}")
+        self.batch_size = batch_size
+        samples = Samples()
+        self.parts = torch.utils.data.random_split(TensorDataset(samples.inputs, samples.labels), [90, 30, 30])
+
+    def train_dataloader(self):
+        return DataLoader(self.parts[0], self.batch_size)
+
+    def val_dataloader(self):
+        return [DataLoader(part, 16) for part in self.parts[1:]]
+
+    test_dataloader = val_dataloader

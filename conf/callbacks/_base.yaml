@@ -1,4 +1,4 @@
-# Every run has these, in this order. Another file in this folder adds to them, or changes their keys.
+# Every run has these. Another file in this folder adds to them, or changes their keys.
 seeding: # each epoch's randomness follows from the seed, so a resumed run repeats it
   _target_: eralab.callbacks.seeding.Seeding
 signals: # Ctrl-C and SIGTERM stop all ranks at the same batch

@@ -84,7 +84,7 @@ def create_job(cfg: DictConfig) -> Job:
         config,
         path,
         Trust(own=config.model_dump()),
-        overrides=(*now.overrides.task, *typed),
+        overrides=(*plain(now.overrides, resolve=False)["task"], *typed),
         interpolated=frozenset(interpolated(plain(cfg, resolve=False))),
         hydra=portable_hydra(now, path),
         sweep=Path(now.runtime.cwd, now.sweep.dir).resolve().name if sweeping else None,

@@ -80,8 +80,8 @@ def parameters(function: Callable[..., Any]) -> tuple[dict[str, inspect.Paramete
         with suppress(Exception):  # an annotation that only a type checker can resolve
             signature = inspect.signature(link, eval_str=True)
         known = str(getattr(link, "__module__", "")).startswith(CHECKED)
-        for name, parameter in signature.parameters.items():
-            if name == "self" or parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+        for name, parameter in list(signature.parameters.items())[inspect.isclass(function) :]:  # without self
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 continue
             if not known and get_origin(parameter.annotation) is not Annotated:
                 parameter = parameter.replace(annotation=parameter.empty)

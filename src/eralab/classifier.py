@@ -87,18 +87,18 @@ class Classifier(LightningModule):
         loss: Tensor = self.loss(self(inputs), labels)
         return loss
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         # Always plain cross-entropy, so that runs trained on different losses can be compared.
         inputs, labels = self.unpack(batch)
         logits = self(inputs)
         self.classifier_metrics.validate(functional.cross_entropy(logits, labels), logits, labels)
 
-    def test_step(self, batch: Any, batch_idx: int) -> None:
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         inputs, labels = self.unpack(batch)
         with exact():
             self.classifier_metrics.test(self.final_scores(inputs), labels)
 
-    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """Class scores, for `predict`, `export` and `Run.model`."""
         return self.final_scores(batch if isinstance(batch, Tensor) else self.unpack(batch)[0])
 

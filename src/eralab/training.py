@@ -8,7 +8,7 @@ from eralab.factory.plain import drop_unused_sections
 from eralab.factory.trainer import build_datamodule, build_trainer
 from eralab.runs.active import start
 from eralab.runs.job import Job
-from eralab.runs.recording import load_best, recording
+from eralab.runs.recording import best_checkpoint, recording
 
 
 def train(job: Job) -> Path:
@@ -23,6 +23,5 @@ def train(job: Job) -> Path:
         with recording(run, trainer, module):
             trainer.fit(module, datamodule=datamodule, ckpt_path=run.last_checkpoint, weights_only=True)
             if run.tests:
-                load_best(run, module)
-                trainer.test(module, datamodule=datamodule, verbose=False)
+                trainer.test(module, datamodule=datamodule, ckpt_path=best_checkpoint(run, trainer), verbose=False)
     return run.path

@@ -64,3 +64,11 @@ def test_a_stored_search_goes_on():
     assert (found.winner["trials"], found.failures, timeless(eralab.Run("search/trial-000"))) == (3, [], first)
     assert found.winner["test/acc"] == eralab.Run(found.path / found.winner["run"]).evaluate(data="table.csv")["acc"]
     assert len(eralab.compare(["search"]).rows) == 3
+
+
+def test_a_stored_run_with_its_own_datamodule_still_notices_changed_data(monkeypatch):
+    monkeypatch.setattr("toys.Loaders.on_after_batch_transfer", lambda self, batch, index: (batch[0] / 99, batch[1]))
+    run = eralab.Run("datamodule", trust=True)
+    for action in (run.evaluate, run.resume):
+        with pytest.raises(eralab.UsageError, match="has changed"):
+            action()

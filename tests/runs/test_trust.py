@@ -196,3 +196,9 @@ def test_what_is_not_a_run_is_named():
         eralab.Run("other.ckpt").evaluate()
     with pytest.raises(UsageError, match="not a run folder"):
         eralab.Run("nowhere")
+
+
+def test_a_data_set_that_downloads_cannot_hide_in_another_key(run):
+    tamper(run, lambda config: config["trainer"].update(min_steps={"_target_": "eralab.data.mnist"}))
+    with pytest.raises(UsageError, match=r"eralab\.data\.mnist"):
+        run.resume()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import TOY, callback, plain, same, timeless, weights
+from helpers import TOY, callback, contents, plain, same, timeless, weights
 from toys import Watch
 
 MODULE = [*TOY, "data._target_=researcher.Module"]
@@ -50,3 +50,20 @@ def test_a_torch_dataset_is_split_and_served_by_workers(script):
     assert (run.summary["test/n"], run.model().spec.classes) == (15, ["a", "b", "c"])
     assert run.summary["test/acc"] > 0.9
     assert len(notes()) > 2 * 122
+
+
+def test_a_split_in_the_constructor_is_seeded_and_each_loader_is_scored_alone(script):
+    first, second = (script(*TOY, "data._target_=researcher.SplitEarly", f"seed={seed}") for seed in (0, 1))
+    assert first.summary["data"] == second.summary["data"]
+    assert first.summary["test/n"] == 30
+    assert first.summary["test/loss/dataloader_idx_1"] == pytest.approx(
+        first.summary["val/loss/dataloader_idx_1"], rel=1e-5
+    )
+
+
+def test_a_modules_defaults_yield_only_to_what_was_chosen_and_a_secret_is_not_stored(script, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    script(*TOY, "data._target_=researcher.SplitEarly")
+    run = script(*TOY, "data._target_=researcher.SplitEarly", "data.shuffle=true", "+data.key=${oc.env:TOKEN}")
+    assert notes() == ["False None", "True hunter2"]
+    assert not any(b"hunter2" in content for content in contents(run.path).values())

@@ -70,7 +70,7 @@ def test_swas_average_is_the_result(script, batch_norm, capsys):
     [
         (["+trainer.max_steps=15", "trainer.check_val_every_n_epoch=5"], 15),
         (["+trainer.fast_dev_run=true"], 1),
-        (["+trainer.max_time={milliseconds:300}"], None),
+        (["+trainer.max_time={milliseconds:300}", "schedule.epochs=9999"], None),
         (["+trainer.val_check_interval=4"], 12),
         (["+trainer.strategy=ddp", "trainer.precision=64-true", "+trainer.benchmark=false"], 12),
         (
@@ -85,6 +85,18 @@ def test_trainer_arguments_take_effect_and_the_stored_weights_are_the_validated_
     assert run.metrics[-1]["val/acc"] is not None
     if steps != 1:
         assert run.evaluate("val")["loss"] == pytest.approx(run.summary["val/loss"], rel=1e-5)
+
+
+def test_a_rate_that_a_callback_sets_is_kept_also_by_a_resumed_run(script):
+    options = [*TOY, "schedule=constant", "+callbacks.halve._target_=researcher.Halve"]
+    run = script(*options).resume(["trainer.max_epochs=4"])
+    assert [row["lr"] for row in run.metrics] == pytest.approx([3e-4, 1.5e-4, 7.5e-5, 3.75e-5])
+    assert Path("notes").read_text().splitlines()[-1].endswith("best.ckpt")
+
+
+def test_lightnings_early_stopping_replaces_the_default_patience(script):
+    stopping = lightning_callback("EarlyStopping", monitor="val/loss", patience=7)
+    assert script(*TOY, "optimizer.lr=1e-30", "schedule.epochs=12", stopping).summary["epochs"] == 8
 
 
 def test_a_curve_is_laid_out_over_max_steps(script):
@@ -139,7 +151,9 @@ def test_stock_callbacks_and_several_loggers_work_as_in_lightning(script):
     assert moved.evaluate()["acc"] == moved.summary["test/acc"]
 
 
-@pytest.mark.parametrize("place", ["/elsewhere", "elsewhere", "${run_dir}/../elsewhere", "${run_dir}-elsewhere"])
+@pytest.mark.parametrize(
+    "place", ["/elsewhere", "elsewhere", "${run_dir}/../elsewhere", "${run_dir}-elsewhere", "${run_dir}/..${run_dir}"]
+)
 def test_without_trust_a_stored_option_cannot_name_a_place_outside_the_run(place):
     run = eralab.Run(shutil.copytree(ROOT / "tests/fixtures/format1/digits", "run"))
     file = run.path / "config.yaml"

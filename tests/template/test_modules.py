@@ -166,3 +166,29 @@ def test_a_module_and_a_datamodule_of_ones_own_train_and_resume_on_a_gpu(script)
     resumed, whole = script(*options, "trainer.max_epochs=2").resume(["trainer.max_epochs=3"]), script(*options)
     torch.testing.assert_close(weights(resumed), weights(whole))
     assert resumed.evaluate()["mae"] == pytest.approx(whole.summary["test/mae"], rel=1e-4)
+
+
+def test_layers_that_setup_makes_are_tested_with_their_best_weights(script):
+    run = script(*plain("Late", "monitor=val/mae"))
+    assert run.summary["test/mae"] == run.evaluate()["mae"] == pytest.approx(run.summary["val/mae"], rel=0.25)
+    assert run.summary["parameters"] == 65
+
+
+def test_a_modules_own_default_optimizer_stays(script):
+    run = script(*plain("OwnDefault", "monitor=val/mae"))
+    assert run.config["optimizer"] is None
+    assert "exp_avg" in checkpoint(run)["optimizer_states"][0]["state"][0]
+
+
+def test_a_hook_on_the_batch_also_acts_in_eval_and_prediction(script):
+    run = script(*TOY, "module._target_=researcher.Flipped")
+    inputs, labels = blobs().test.gather(slice(None))
+    assert (
+        int((run.model()(inputs).argmax(1) == labels).sum()) / 101 == run.evaluate()["acc"] == run.summary["test/acc"]
+    )
+
+
+def test_a_callback_is_tested_with_the_state_of_the_best_epoch(script):
+    options = [*TOY, callback("Spoil", epochs=[1])]
+    run = script(*options, "+callbacks.blind._target_=researcher.Blind")
+    assert run.summary["test/loss"] == run.evaluate()["loss"] == script(*options).summary["test/loss"]

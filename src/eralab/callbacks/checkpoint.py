@@ -10,6 +10,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from eralab.callbacks.history import LateCallback, all_finite, history_of
 from eralab.data.loader import Data
 from eralab.errors import DivergedError
+from eralab.models.description import count_parameters
 from eralab.runs.active import ActiveRun
 from eralab.runs.checkpoint_io import keep_plain_hyperparameters
 from eralab.runs.files import replace_file
@@ -28,11 +29,13 @@ class Checkpoint(LateCallback):
         return {"seconds": self.run.seconds, "metrics": self.metrics}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if not self.fitting:  # the test loads the best epoch's state
+            return
         self.run.started -= state_dict["seconds"]
         self.metrics = state_dict["metrics"]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.history = history_of(trainer)
+        self.history, self.fitting, self.module = history_of(trainer), stage == "fit", pl_module
         self.history.best_model_path = str(self.folder.best)
         # Under max_steps, Lightning would take a finished epoch for one to go on with, and skip the next one's hooks.
         trainer.fit_loop._iteration_based_training = lambda: False  # type: ignore[method-assign]
@@ -62,7 +65,7 @@ class Checkpoint(LateCallback):
         own = {"format": FORMAT, "config": run.job.config.model_dump(), "data": asdict(run.data.spec)}
         if isinstance(run.data, Data):  # so that `eval --data` knows the training samples, whatever became of them
             own["trained_on"] = run.data.splits["train"].digests
-        checkpoint["eralab"] = own | {"left_out": left_out}
+        checkpoint["eralab"] = own
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.current_epoch in self.history.diverged and not all_finite(pl_module):
@@ -78,6 +81,8 @@ class Checkpoint(LateCallback):
         if history.best_epoch == len(history.rows) - 1:
             replace_file(self.folder.best, self.folder.last.read_bytes())
         self.folder.write_metrics(history.rows)
+        if self.run.config.module is None:  # it may have made its layers only now
+            self.folder.update_summary({"parameters": count_parameters(self.module)})
         names = [
             "val/acc",
             "val/loss",

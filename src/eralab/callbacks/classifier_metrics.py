@@ -1,5 +1,6 @@
 """A Classifier's metrics, kept in a callback so that they survive any override."""
 
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -42,7 +43,10 @@ class LossAndAccuracy(Metric):
 
 
 class ClassifierMetrics(Callback):
-    """Logs loss and accuracy for training, validation and the test. What the module logs under these names wins."""
+    """Logs loss and accuracy for training, validation and the test. What the module logs under these names wins.
+
+    Of several loaders, the first has the plain names, and the others Lightning's suffix.
+    """
 
     def __init__(self, num_classes: int) -> None:
         self.classes = [str(index) for index in range(num_classes)]
@@ -76,7 +80,7 @@ class ClassifierMetrics(Callback):
 
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.scoring = True
-        self.validation = LossAndAccuracy().to(pl_module.device)
+        self.validation: dict[int, LossAndAccuracy] = defaultdict(lambda: LossAndAccuracy().to(pl_module.device))
         self.extras = (
             {self.extra: make_metric(self.extra, len(self.classes)).to(pl_module.device)} if self.extra else {}
         )
@@ -85,54 +89,71 @@ class ClassifierMetrics(Callback):
         self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         self.counted, self.share = False, _share(trainer.val_dataloaders, batch_idx)
+        self.loader = dataloader_idx
 
     def validate(self, loss: Tensor, logits: Tensor, labels: Tensor) -> None:
         self.counted = True
-        self.validation.update(loss, logits, labels, self.share > 0)
-        for metric in self.extras.values() if self.share > 0 else ():
+        self.validation[self.loader].update(loss, logits, labels, self.share > 0)
+        for metric in self.extras.values() if self.share > 0 and self.loader == 0 else ():
             metric.update(logits.float().softmax(1), labels)
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        if not self.counted and dataloader_idx == 0:  # validation_step is overridden
+        if not self.counted:  # validation_step is overridden
             with suppress(UsageError):
                 inputs, labels = pl_module.unpack(batch)
                 logits = pl_module(inputs)
                 self.validate(nn.functional.cross_entropy(logits, labels), logits, labels)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if self.validation.update_called:
-            extras = {name: float(metric.compute()) for name, metric in self.extras.items()}
-            self._publish(trainer, "val", self.validation.compute() | extras)
+        values = {
+            name + _suffix(loader): value
+            for loader, metric in self.validation.items()
+            for name, value in metric.compute().items()
+        }
+        if values:
+            self._publish(
+                trainer, "val", values | {name: float(metric.compute()) for name, metric in self.extras.items()}
+            )
+        self.validation = {}
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.scoring = False
         self._send_to_loggers(trainer)
 
     def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
-        pl_module.scoring, self.answers = True, Joiner()
+        pl_module.scoring = True
+        self.answers: dict[int, Joiner] = defaultdict(Joiner)
 
-    def on_test_batch_start(self, *args: Any, **kwargs: Any) -> None:
-        self.counted = False
+    def on_test_batch_start(
+        self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        self.counted, self.loader = False, dataloader_idx
 
     def test(self, logits: Tensor, labels: Tensor) -> None:
         self.counted = True
-        self.answers.add([logits.float(), labels])
+        self.answers[self.loader].add([logits.float(), labels])
 
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        if not self.counted and dataloader_idx == 0:  # test_step is overridden
+        if not self.counted:  # test_step is overridden
             with suppress(UsageError):
                 inputs, labels = pl_module.unpack(batch)
                 self.test(pl_module.final_scores(inputs), labels)
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if answers := self.answers.joined():
-            self.test_scores = Scores(answers[0], answers[1], self.classes, self.extra)
-            totals = self.test_scores.totals
-            self._publish(trainer, "test", {name: value for name, value in totals.items() if isinstance(value, float)})
+        values: dict[str, float] = {}
+        for loader, answers in sorted(self.answers.items(), reverse=True):
+            logits, labels = answers.joined()
+            self.test_scores = Scores(logits, labels, self.classes, self.extra)
+            values |= {
+                name + _suffix(loader): value
+                for name, value in self.test_scores.totals.items()
+                if isinstance(value, float)
+            }
+        self._publish(trainer, "test", values)
 
     on_test_end = on_validation_end
 
@@ -152,6 +173,10 @@ class ClassifierMetrics(Callback):
         values = {name: float(value) for name, value in published.items() if current.get(name) is value}
         for logger in trainer.loggers if values and not trainer.sanity_checking else []:
             logger.log_metrics(values | {"epoch": trainer.current_epoch}, max(trainer.global_step - 1, 0))
+
+
+def _suffix(loader: int) -> str:
+    return f"/dataloader_idx_{loader}" if loader else ""
 
 
 def _share(loader: Any, batch_idx: int) -> float:

@@ -12,9 +12,14 @@ class EarlyStopping(LateCallback):
     """List it after Eras, which starts the next era instead, if there is one."""
 
     def __init__(self, patience: Count | Literal["auto"] | None = "auto", schedule: Any = None) -> None:
+        self.auto = patience == "auto"
         if patience == "auto":
             patience = None if schedule and schedule.fitted else 5
         self.patience = patience
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self.auto and trainer.early_stopping_callbacks:  # Lightning's own, with a patience that the user chose
+            self.patience = None
 
     def is_exhausted(self, history: History) -> bool:
         return self.patience is not None and history.stale >= self.patience

@@ -21,14 +21,16 @@ class Eras(LateCallback):
     def __init__(self, schedule: Schedule | None, momentum: Callable[[int], float] | None = None) -> None:
         self.schedule, self.momentum = schedule or Schedule(1), momentum
         self.state = EraState(self.schedule)
-        self.active = schedule is not None
+        self.active = self.schedule_given = schedule is not None
+        self.rates: list[float] = []  # each parameter group's, before the schedule
+        self.factor = 0.0  # by which they were last multiplied
 
     def state_dict(self) -> dict[str, Any]:
-        return {"state": self.state.state_dict(), "active": self.active}
+        return {"state": self.state.state_dict(), "active": self.active, "rates": self.rates, "factor": self.factor}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.state.load_state_dict(state_dict["state"])
-        self.active = state_dict["active"]
+        self.active, self.rates, self.factor = state_dict["active"], state_dict["rates"], state_dict["factor"]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         # Lightning restores a checkpoint's weights after this hook, and its optimizer after the next.
@@ -40,8 +42,7 @@ class Eras(LateCallback):
         self.history = history_of(trainer)
         if self._in_charge(trainer):
             self.initial["optimizer_states"] = [deepcopy(optimizer.state_dict()) for optimizer in trainer.optimizers]
-            self.rates = [group["lr"] for group in _groups(trainer)]
-            self.factor = 1.0
+            self.rates = self.rates or [group["lr"] for group in _groups(trainer)]
             self._stop_if_done(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -94,7 +95,11 @@ class Eras(LateCallback):
 
     def _set_rate(self, trainer: Trainer, step: int) -> None:
         groups = _groups(trainer)
-        self.rates += [group["lr"] / self.factor for group in groups[len(self.rates) :]]  # added by fine-tuning
+        if self.factor:  # a rate that someone else has set, or a group that they have added, becomes the new base
+            for number, group in enumerate(groups):
+                if number == len(self.rates) or group["lr"] != self.rates[number] * self.factor:
+                    self.rates[number : number + 1] = [group["lr"] / self.factor]
+        self.rates += [group["lr"] for group in groups[len(self.rates) :]]
         self.factor = self.state.scale * self._curve(trainer, step) * 0.1 ** len(self.history.diverged)
         for group, rate in zip(groups, self.rates, strict=True):
             group["lr"] = rate * self.factor
@@ -112,11 +117,14 @@ class Eras(LateCallback):
         return self.schedule.curve(min(done, steps - 1), steps)  # type: ignore[arg-type]
 
     def _roll_back(self, trainer: Trainer) -> None:
-        """Loading an optimizer also loads its old rate and momentum, but every epoch's start sets those anew."""
+        """The rate stays as it is, and every epoch's start sets the momentum anew."""
+        rates = [group["lr"] for group in _groups(trainer)]
         if self.history.best_epoch is None:
             state = deepcopy(self.initial)
         else:
-            paths = (getattr(callback, "best_model_path", "") for callback in trainer.checkpoint_callbacks)
+            paths = (
+                getattr(callback, "best_model_path", "") for callback in [self.history, *trainer.checkpoint_callbacks]
+            )
             best = trainer.strategy.load_checkpoint(next(filter(None, paths))) if trainer.is_global_zero else {}
             state = trainer.strategy.broadcast(best)
         # Lightning's WeightAveraging keeps the weights that train under a key of its own.
@@ -124,6 +132,8 @@ class Eras(LateCallback):
         for optimizer, moments in zip(trainer.optimizers, state["optimizer_states"], strict=True):
             if len(moments["param_groups"]) == len(optimizer.param_groups):
                 optimizer.load_state_dict(moments)
+        for group, rate in zip(_groups(trainer), rates, strict=True):
+            group["lr"] = rate
 
 
 def _groups(trainer: Trainer) -> list[dict[str, Any]]:

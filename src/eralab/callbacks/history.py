@@ -39,7 +39,8 @@ def merit(row: dict[str, Any], monitor: str, mode: str) -> list[float]:
 
 def all_finite(module: torch.nn.Module) -> bool:
     # A sum is far quicker than a test of each weight. Weights that overflow it have diverged too.
-    tensors = [*module.parameters(), *(buffer for name, buffer in module.named_buffers() if "running_" in name)]
+    trained = (weight for weight in module.parameters() if weight.requires_grad)  # a fixed mask may hold -inf
+    tensors = [*trained, *(buffer for name, buffer in module.named_buffers() if "running_" in name)]
     sums = [tensor.detach().sum(dtype=torch.float32) for tensor in tensors if not tensor.is_complex()]
     return not sums or bool(torch.stack(sums).isfinite().all())
 

@@ -40,6 +40,8 @@ class Progress(LateCallback):
             self.run_log.say(f"Continuing after epoch {len(self.history.rows) - 1}.", "cyan")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.eras and self.eras.schedule_given and trainer.lr_scheduler_configs:
+            self.run_log.say("The module's own scheduler sets the rate, so `schedule` only gives the length.", "yellow")
         if self.classifies:
             self._print_header(list(CLASSIFIER_COLUMNS))
         console = self.run_log.console  # in a notebook, rich would need ipywidgets

@@ -8,6 +8,7 @@ from lightning.pytorch.callbacks import StochasticWeightAveraging
 
 from eralab.callbacks.eras import Eras
 from eralab.callbacks.history import LateCallback, find, history_of
+from eralab.errors import UsageError
 
 
 class ValidateAtEnd(LateCallback):
@@ -31,6 +32,8 @@ class ValidateAtEnd(LateCallback):
 
     def _validate_now(self, trainer: Trainer, pl_module: LightningModule) -> None:
         swa = find(trainer, StochasticWeightAveraging)
+        if swa and history_of(trainer).monitor:  # from a module's configure_callbacks
+            raise UsageError("SWA's average comes last. Set monitor=null to make it the result.")
         if swa and trainer.current_epoch == swa.swa_end and not swa._model_contains_batch_norm:
             # SWA would do this after the last checkpoint. With batch norm it adds an epoch, and does so there.
             assert swa._average_model is not None

@@ -18,7 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 
-from eralab.config.schema import RUN_DIR, SEED, Config, suggest_key
+from eralab.config.schema import ENVIRONMENT, RUN_DIR, SEED, Config, DataConfig, suggest_key
 from eralab.errors import UsageError, require, suggest
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -171,7 +171,25 @@ def resolve(composed: DictConfig) -> Config:
         value = plain(composed[key]) if OmegaConf.is_config(composed[key]) else composed[key]
         values[key] = _portable(value, raw[key], key, job.runtime.output_dir)
     names = {group: name for group, name in job.runtime.choices.items() if name and not group.startswith("hydra/")}
-    return with_absolute_paths(Config.parse({**values, "groups": dict(sorted(names.items()))}))
+    config = with_absolute_paths(Config.parse({**values, "groups": dict(sorted(names.items()))}))
+    if not config.data.target.startswith("eralab.") and (chosen := _defaults_that_were_chosen(config)):
+        return config.replace({"data.chosen": chosen})
+    return config
+
+
+def _defaults_that_were_chosen(config: Config) -> list[str]:
+    """A DataModule with other defaults must get these, though the composed values cannot show that they were set."""
+    job = HydraConfig.get()
+    keys = {
+        re.split("[.=]", text.lstrip("+"))[1] for text in job.overrides.task if text.lstrip("+").startswith("data.")
+    }
+    for folder in (Path(source.path) for source in job.runtime.config_sources if source.schema == "file"):
+        for group in ("data", "experiment"):
+            if (file := folder / group / f"{config.groups.get(group)}.yaml").is_file():
+                values = yaml.safe_load(file.read_bytes()) or {}
+                keys.update(values if group == "data" else values.get("data") or {})
+    defaults = DataConfig(_target_="").model_dump(exclude={"target", "batch_size"})
+    return sorted(key for key in keys & defaults.keys() if getattr(config.data, key) == defaults[key])
 
 
 def interpolated(raw: object) -> set[str]:
@@ -187,29 +205,33 @@ def _check_added_keys(overrides: Sequence[str], raw: dict[str, Any], config_name
     )
     if added and GlobalHydra.instance().is_initialized():
         others = [text for text in overrides if re.split(r"[.=]", text.lstrip("+~"))[0] not in added]
-        for key in sorted(added - set(load(others, config_name))):
+        if key := min(added - set(load(others, config_name)), default=None):
             raise UsageError(f"Unknown key {key}: no file sets it or refers to it. {suggest_key(key, raw)}")
 
 
 def _portable(value: Any, raw: Any, key: str, folder: str) -> Any:
-    """With placeholders for the run's own folder and seed, which would make its repeats look like other experiments."""
+    """With placeholders for secrets, and for the folder and seed, which would make repeats look like other runs."""
     if isinstance(value, dict):
-        return {
-            name: _portable(item, raw[name] if isinstance(raw, dict) else raw, key, folder)
-            for name, item in value.items()
-        }
+        raws = raw if isinstance(raw, dict) else dict.fromkeys(value, raw)
+        secrets = {name: text for name, text in raws.items() if _is_secret(str(name), text)}
+        return {name: _portable(item, raws[name], key, folder) for name, item in value.items()} | secrets
     if isinstance(value, list):
-        raws = raw if isinstance(raw, list) else [raw] * len(value)
-        return [_portable(item, own, key, folder) for item, own in zip(value, raws, strict=True)]
+        texts = raw if isinstance(raw, list) else [raw] * len(value)
+        return [_portable(item, own, key, folder) for item, own in zip(value, texts, strict=True)]
     if raw == SEED and key in ("model", "module", "callbacks", "logger"):
         return SEED
     if not isinstance(value, str | Path):
         return value
-    if "${" in str(raw) or (key in ("callbacks", "logger", "trainer") and Path(value).is_absolute()):
+    may_be_inside = "${" in str(raw) or key in ("callbacks", "logger", "trainer")
+    if "${hydra:" in str(raw) or (may_be_inside and Path(value).is_absolute()):
         path = Path(os.path.normpath(original_cwd() / value))
-        if path.is_relative_to(folder):
+        if path.is_relative_to(folder) and (Path(value).is_absolute() or "dir}" in str(raw)):
             return str(RUN_DIR / path.relative_to(folder))
     return str(value)
+
+
+def _is_secret(key: str, raw: object) -> bool:
+    return bool(re.search("key$|token$|secret|password", key) and re.fullmatch(ENVIRONMENT, str(raw)))
 
 
 def with_absolute_paths(config: Config) -> Config:

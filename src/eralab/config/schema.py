@@ -1,11 +1,12 @@
 """The types of the keys that eralab itself reads. Their meanings are in conf/, and any other key is kept."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from eralab.arguments import Count, Fraction, NonNegative, Positive, Whole, explain
 from eralab.errors import UsageError, nearest
@@ -19,6 +20,7 @@ Precision = Literal[
 
 # A stored configuration holds these in place of what differs between two repeats of one experiment.
 RUN_DIR, SEED = "${run_dir}", "${seed}"
+ENVIRONMENT = r"\$\{oc\.env:(\w+)(,[^}]*)?\}"  # which is what it holds of a secret
 
 LOWER_IS_BETTER = r"loss|err(or)?|r?mse|msle|mae|mape|nll|ece|ppl|perplexity|wer|cer|fid|kld?|bpd|brier"
 HIGHER_IS_BETTER = r"acc(uracy)?|auroc|auc|auprc|f1|m?ap|mcc|top\d+|precision|recall|r2|m?iou|dice|psnr|ssim|bleu|kappa"
@@ -58,6 +60,7 @@ class DataConfig(Target):
     folds: Any = None
     fold: Any = None
     augment: Any = Field(default_factory=dict)
+    chosen: list[str] | None = None  # the keys above that the user set to their very defaults
 
     def check_serving(self) -> None:
         validate(_Served, {"data": self.model_dump(include=set(Serving.model_fields))})
@@ -156,6 +159,11 @@ class Config(Section):
     report: bool | Literal["auto"] = "auto"
     groups: dict[str, str]  # which file each group came from: names for people, with no effect on the result
 
+    @field_validator("callbacks", mode="before")
+    @classmethod
+    def null_is_no_callback(cls, value: Any) -> Any:
+        return value or {}
+
     @model_validator(mode="after")
     def keys_agree(self) -> Self:
         if self.data.folds and self.test is True:
@@ -173,10 +181,12 @@ class Config(Section):
         """Whether the monitored score should be low or high."""
         return (usual_mode(self.monitor or "") or "max") if self.monitor_mode == "auto" else self.monitor_mode
 
-    def located(self, folder: Path) -> Self:
-        """With the run's folder and its seed filled in."""
+    def located(self, folder: Path, secrets: bool = False) -> Self:
+        """With the run's folder and its seed filled in. Only a trusted run gets `secrets` from the environment."""
 
         def fill(text: str) -> Any:
+            if secrets and (variable := re.fullmatch(ENVIRONMENT, text)):
+                return os.getenv(variable[1])
             return self.seed if text == SEED else text.replace(RUN_DIR, str(folder.absolute()))
 
         return self.parse(map_strings(self.model_dump(), fill))

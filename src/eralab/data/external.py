@@ -1,9 +1,8 @@
 """What eralab needs to know of a researcher's own LightningDataModule. Lightning drives the module itself."""
 
 import hashlib
-import random
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from itertools import islice
@@ -12,11 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import LightningDataModule, Trainer
-from lightning.fabric.utilities.seed import _collect_rng_states, _set_rng_states
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import IterableDataset
 
 from eralab.data.loader import Batch, Spec, unpack
+from eralab.data.splits import seeded
 from eralab.errors import UsageError
 
 FINGERPRINTED = 32  # samples of each split
@@ -30,21 +29,23 @@ class ExternalData:
 
     def __init__(self, datamodule: LightningDataModule, split_seed: int, trainer: Trainer, classifies: bool) -> None:
         self.datamodule, self.split_seed = datamodule, split_seed
+        self.after_setup: dict[str, torch.Tensor] = {}  # the state of torch's generator, for each stage that is set up
         datamodule.trainer = trainer
         if (trainer.local_rank if datamodule.prepare_data_per_node else trainer.global_rank) == 0:
-            with _seeded(split_seed):
+            with seeded(split_seed):
                 datamodule.prepare_data()
         if trainer.world_size > 1:
             torch.distributed.all_reduce(torch.zeros(1))  # a barrier that needs no device
         # Lightning's own calls then find that work done.
         datamodule.prepare_data = _nothing  # type: ignore[method-assign]
-        datamodule.setup = partial(_setup_once, datamodule.setup, split_seed, set())  # type: ignore[method-assign]
+        datamodule.setup = partial(_setup_once, datamodule.setup, split_seed, self.after_setup)  # type: ignore[method-assign]
         datamodule.setup("fit")
 
         fingerprint = {}
         for name in filter(self.has, ("train", "val")):
-            if (digest := self._fingerprint(name)) == self._fingerprint(name):  # or it has randomness of its own
-                fingerprint[name] = digest
+            with suppress(AttributeError):  # its loader asks for the model, which is yet to be built
+                if (digest := self._fingerprint(name)) == self._fingerprint(name):  # or it has randomness of its own
+                    fingerprint[name] = digest
         shape, classes = self._shape_and_classes(classifies)
         self.spec = Spec(shape, classes, [0.0], [1.0], fingerprint)
         self.description: dict[str, Any] = asdict(self.spec) | {"samples": {}, "notes": [], "warnings": []}
@@ -75,7 +76,7 @@ class ExternalData:
         names, count = getattr(self.datamodule, "classes", None), getattr(self.datamodule, "num_classes", None)
         shape: tuple[int, ...] = ()
         highest, counting = 1, classifies and names is None and not count
-        with _seeded(self.split_seed), suppress(UsageError):  # only a Classifier needs batches of that form
+        with seeded(self.split_seed), suppress(UsageError):  # only a Classifier needs batches of that form
             batches = self.batches("val" if self.has("val") else "train")
             for inputs, labels in islice(batches, MOST_BATCHES if counting else int(classifies)):
                 shape, highest = tuple(inputs.shape[1:]), max(highest, int(labels.max()))
@@ -86,7 +87,7 @@ class ExternalData:
     def _fingerprint(self, name: str) -> str:
         """Of evenly spaced samples, where the loader has a dataset to index. A stream is left alone."""
         digest = hashlib.sha256()
-        with _seeded(self.split_seed):
+        with seeded(self.split_seed):
             dataset: Any = getattr(self._loader(name), "dataset", None)
             if hasattr(dataset, "__len__") and not isinstance(dataset, IterableDataset):
                 digest.update(str(len(dataset)).encode())
@@ -114,21 +115,8 @@ def _nothing() -> None:
     pass
 
 
-def _setup_once(setup: Any, seed: int, done: set[str], stage: str) -> None:
+def _setup_once(setup: Any, seed: int, done: dict[str, torch.Tensor], stage: str) -> None:
     if (stage := str(getattr(stage, "value", stage))) not in done:
-        done.add(stage)
-        with _seeded(seed):
+        with seeded(seed):
             setup(stage)
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """An unseeded random_split must not follow the run's seed, nor differ when the run is scored again."""
-    before = _collect_rng_states(include_cuda=False)
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        _set_rng_states(before)
+            done[stage] = torch.get_rng_state()

@@ -1,9 +1,11 @@
 """Labelled samples, and the ways to divide them. Every division is stratified and follows its own seed."""
 
 import hashlib
+import random
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -230,3 +232,18 @@ class Dataset:
         if absent := [name for name, count in zip(self.classes, counts, strict=True) if not count]:
             found.append(f"{len(absent)} classes have no training sample: {', '.join(absent[:10])}.")
         return found
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """An unseeded random_split must not follow the run's seed, nor differ between ranks or when a run is scored."""
+    before = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(before[0])
+            np.random.set_state(before[1])

@@ -7,6 +7,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint, StochasticWeightAveragi
 from lightning.pytorch.loggers import Logger
 
 from eralab.callbacks.checkpoint import Checkpoint
+from eralab.callbacks.early_stopping import EarlyStopping
 from eralab.callbacks.eras import Eras
 from eralab.callbacks.history import History
 from eralab.callbacks.seeding import Seeding
@@ -21,6 +22,7 @@ from eralab.runs.active import ActiveRun
 from eralab.runs.length import build_schedule
 
 REQUIRED = (Seeding, StopOnSignal, ValidateAtEnd, History, Eras, Checkpoint, Tracking)
+ORDER = (Seeding, StopOnSignal, ModelCheckpoint, History, ValidateAtEnd, Eras, EarlyStopping, Checkpoint, Tracking)
 STEP_HOOKS = (
     "on_train_batch_start",
     "on_before_zero_grad",
@@ -45,9 +47,10 @@ def build_callbacks(run: ActiveRun) -> list[Callback]:
         "momentum": momentum.at if isinstance(momentum, Ramp) else None,
     }
     callbacks = _build_each(config.callbacks, "callbacks.", Callback, offered)
+    callbacks.sort(key=_turn)
     for kind in REQUIRED:
         if not any(isinstance(callback, kind) for callback in callbacks):
-            raise UsageError(f"A run needs the callback {kind.__module__}.{kind.__name__}, or a subclass of it.")
+            raise UsageError(f"A run needs the callback {kind.__name__}. callbacks=none turns off all that can be.")
     if config.report is True and not config.callbacks.get("report"):
         raise UsageError("report=true needs callbacks.report, which conf/callbacks/_reports.yaml sets.")
     if config.monitor and any(isinstance(callback, StochasticWeightAveraging) for callback in callbacks):
@@ -57,6 +60,11 @@ def build_callbacks(run: ActiveRun) -> list[Callback]:
     if not config.monitor and isinstance((config.callbacks.get("early_stopping") or {}).get("patience"), int):
         raise UsageError("Patience needs a monitor. Set one, or set callbacks.early_stopping.patience=null.")
     return [*callbacks, *(make() for make in run.job.callbacks)]
+
+
+def _turn(callback: Callback) -> int:
+    """Each of eralab's builds on those before it. A ModelCheckpoint leads, to be `trainer.checkpoint_callback`."""
+    return next((turn for turn, kind in enumerate(ORDER) if isinstance(callback, kind)), len(ORDER))
 
 
 def skip_idle_hooks(callbacks: list[Callback]) -> None:
@@ -97,7 +105,7 @@ def _build_each(sections: dict[str, Any], prefix: str, kind: type, offered: dict
         # Other people's classes keep their own defaults, as Lightning's EarlyStopping does for `mode`.
         bases = getattr(locate(target.target, where), "__mro__", [])
         ours = any(base.__module__.startswith("eralab.") for base in bases)
-        built.append(instantiate(target, where, **offered if ours else {}))
+        built.append(instantiate(target, where, **offered) if ours else instantiate(target, where))
         if not isinstance(built[-1], kind):
             raise UsageError(
                 f"{where}._target_={target.target} must give a {kind.__name__} of the `lightning` package."

@@ -11,7 +11,7 @@ from eralab.config.instantiate import instantiate, locate
 from eralab.config.schema import Config, DataConfig
 from eralab.data.augment import Augment
 from eralab.data.loader import Data
-from eralab.data.splits import Dataset
+from eralab.data.splits import Dataset, seeded
 from eralab.distributed.launch import cores
 from eralab.errors import UsageError
 
@@ -36,7 +36,9 @@ def load_data(
     origin = repr((config.target, config.arguments, model_size))
     if "download" in config.arguments and not download:
         config = config.model_copy(update={"download": False})
-    source = sources.get(origin) or _build_source(config, model_size=model_size, download=download)
+    if (source := sources.get(origin)) is None:
+        with seeded(config.split_seed):
+            source = _build_source(config, model_size=model_size, download=download)
     if not isinstance(source, Dataset):
         return _external(run, source, trainer)
 
@@ -72,22 +74,29 @@ def _build_source(config: DataConfig, **offered: Any) -> Any:
     named, open_ended = parameters(function)
     if inspect.isclass(function) and issubclass(function, torch_data.Dataset) and "num_workers" not in named:
         config = DataConfig(**config.model_dump(exclude={"num_workers"}))  # which is for its loaders
-    passed = {}
+    required = {
+        key for key in (*COMMON, "split_seed") if key in named and named[key].default is inspect.Parameter.empty
+    }
+    offered |= config.model_dump(include={"batch_size", *required})
+    # A value that only conf/config.yaml sets must not replace a DataModule's own default.
+    chosen = _changed(config) | config.model_dump(include={*(config.chosen or [])})
+    if config.split_seed and "split_seed" in named:
+        chosen["split_seed"] = config.split_seed
+    passed = {key: value for key, value in chosen.items() if key in named or open_ended}
     if hasattr(function, "train_dataloader"):
-        # A value that only conf/config.yaml sets must not replace a DataModule's own default.
-        passed = {key: value for key, value in _changed(config).items() if key in named or open_ended}
-        required = [key for key in COMMON if key in named and named[key].default is inspect.Parameter.empty]
-        offered |= config.model_dump(include=set(required))
-    return instantiate(config, "data", passed, **offered | {"batch_size": config.batch_size})
+        return instantiate(config, "data", passed, **offered)
+    source = instantiate(config, "data", **offered)
+    if hasattr(source, "train_dataloader") and passed.keys() - offered.keys():  # a function that makes one
+        return instantiate(config, "data", passed, **offered)
+    return source
 
 
 def _external(run: Config, source: Any, trainer: "Trainer | None") -> "ExternalData":
-    from lightning import LightningDataModule, Trainer
-    from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+    from lightning import LightningDataModule
 
     from eralab.data.external import ExternalData
     from eralab.data.torch_dataset import TorchDatasetModule
-    from eralab.runs.active import quiet_lightning
+    from eralab.runs.active import idle_trainer
 
     config = run.data
     named, open_ended = parameters(locate(config.target, "data"))
@@ -109,7 +118,4 @@ def _external(run: Config, source: Any, trainer: "Trainer | None") -> "ExternalD
         raise UsageError(
             f"{config.target} does its own {ignored[0]}: it has no such parameter, so that key would be ignored."
         )
-    if trainer is None:  # `setup` may ask it, say, for the number of ranks
-        with quiet_lightning():
-            trainer = Trainer(accelerator="cpu", devices=1, logger=False, plugins=LightningEnvironment())
-    return ExternalData(source, config.split_seed, trainer, classifies=run.module is not None)
+    return ExternalData(source, config.split_seed, trainer or idle_trainer(), classifies=run.module is not None)

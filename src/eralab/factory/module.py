@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,8 @@ from eralab.errors import UsageError
 from eralab.factory.callbacks import skip_idle_hooks
 from eralab.factory.network import build_network, load_first_weights, sizes
 from eralab.metrics import built_in
-from eralab.models.description import describe
+from eralab.models.description import count_parameters, describe
+from eralab.optim import Plateau
 from eralab.runs.active import ActiveRun
 from eralab.runs.length import build_schedule
 
@@ -43,11 +45,10 @@ def build_module(run: ActiveRun, trainer: Trainer, datamodule: LightningDataModu
     model = build_network(config.model, spec, pretrained) if config.module else build_own_module(config, spec)
     if fresh and config.init_from:
         run.notes.append(load_first_weights(model, Path(config.init_from), spec))
+    run.description = {"parameters": count_parameters(model)}
     if config.module and spec.shape:
-        run.description = describe(model, spec.shape)
-    else:
-        weights = (weight for weight in model.parameters() if not isinstance(weight, nn.UninitializedParameter))
-        run.description = {"parameters": sum(weight.numel() for weight in weights)}
+        with suppress(AttributeError):  # it gives more than one tensor
+            run.description = describe(model, spec.shape)
 
     module = _wrap(run, trainer, model) if config.module else model
     assert isinstance(module, LightningModule)
@@ -59,13 +60,14 @@ def build_module(run: ActiveRun, trainer: Trainer, datamodule: LightningDataModu
 def build_own_module(config: Config, spec: Spec) -> LightningModule:
     """It is given the data's sizes only where it has no value of its own."""
     named = parameters(locate(config.model.target, "model"))[0]
-    offered = {
-        name: value for name, value in sizes(spec).items() if name in named and named[name].default is named[name].empty
-    }
+    required = {name for name, parameter in named.items() if parameter.default is parameter.empty}
+    offered = {name: value for name, value in sizes(spec).items() if name in required}
     if config.optimizer:
         offered["optimizer"] = partial(_make_optimizer, config, None)
     if config.schedule:
-        offered["scheduler"] = as_partial(config.schedule, "schedule")
+        if config.schedule.arguments.get("interval", "epoch") != "epoch":
+            raise UsageError("A LightningModule sets its scheduler's interval itself. Remove schedule.interval.")
+        offered["scheduler"] = as_partial(_without_interval(config.schedule), "schedule")
     module: LightningModule = instantiate(config.model, "model", **offered)
     return module
 
@@ -99,12 +101,16 @@ def _wrap(run: ActiveRun, trainer: Trainer, network: nn.Module) -> Classifier:
         callbacks.append(Freezing(config.freeze, network, len(schedule.eras) if schedule else 1))
     trainer.callbacks[:0] = callbacks  # type: ignore[attr-defined]
 
-    if not is_overridden("configure_optimizers", module, Classifier):
+    name, own = type(module).__name__, is_overridden("configure_optimizers", module, Classifier)
+    calls = {"make_optimizer", "configure_optimizers"} & {*module.configure_optimizers.__code__.co_names}
+    if not own:
         module.configure_optimizers()  # to find a mistake before the run has a folder
-    elif schedule is None:
-        raise UsageError(
-            f"{type(module).__name__} has its own configure_optimizers, so it must make its own scheduler."
-        )
+    elif not calls and run.job.typed("optimizer"):
+        raise UsageError(f"{name} makes its own optimizer, so yours would be ignored. It can call self.make_optimizer.")
+    if schedule is None and not (module.automatic_optimization and (not own or "configure_optimizers" in calls)):
+        raise UsageError(f"{name} optimizes in its own way, so it must make and step a torch scheduler itself.")
+    if isinstance(schedule, Plateau) and config.monitor is None:
+        raise UsageError("schedule=plateau needs a monitor.")
     return module
 
 

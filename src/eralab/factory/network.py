@@ -41,6 +41,8 @@ def build_network(config: Target, spec: Spec, pretrained: bool = False) -> nn.Mo
         return network
     try:
         scores = output_shape(network, spec.shape)
+    except AttributeError:  # it gives more than one tensor, which a Classifier subclass may unpack
+        return network
     except RuntimeError as error:
         raise UsageError(f"The model cannot take {show(spec.shape)} inputs: {error}") from None
     if scores != (classes,):

@@ -36,10 +36,13 @@ def drop_unused_sections(job: Job) -> Job:
 
     with hydra_session(()):
         defaults = load([])
-    unused = [name for name in ("module", "optimizer", "schedule") if not takes(config, name)]
-    for name in unused:
+    unused = []
+    for name in ("module", "optimizer", "schedule"):
         section = config.model_dump(exclude_unset=True).get(name)
         chosen = job.typed(name) or section != plain(defaults[name], resolve=False)
+        if takes(config, name, chosen):
+            continue
+        unused.append(name)
         if section and chosen and name not in job.interpolated:
             hint = f", or give it a parameter `{PARAMETERS[name]}`" if name in PARAMETERS else ""
             raise UsageError(
@@ -50,10 +53,13 @@ def drop_unused_sections(job: Job) -> Job:
     return replace(job, config=config.replace({**dict.fromkeys(unused), "groups": groups}))
 
 
-def takes(config: Config, name: str) -> bool:
+def takes(config: Config, name: str, chosen: bool) -> bool:
     """Whether the module has a parameter for this section that its own keys leave open."""
     parameter, named = PARAMETERS.get(name), parameters(locate(config.model.target, "model"))[0]
     if getattr(config, name) is None or parameter not in named or parameter in config.model.arguments:
+        return False
+    default = named[parameter].default
+    if isinstance(default, str) or not (chosen or default is inspect.Parameter.empty):  # a name, or its own choice
         return False
     return name == "optimizer" or build_schedule(config) is None
 

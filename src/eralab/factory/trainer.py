@@ -35,14 +35,14 @@ STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused
 
 
 def build_trainer(run: ActiveRun, callbacks: list[Callback], loggers: list[Logger]) -> Trainer:
-    ranks, keys = (
-        run.ranks,
-        run.config.trainer.model_dump(exclude={"accelerator", "devices", "num_nodes", "max_epochs"}),
-    )
+    ranks = run.ranks
+    keys = run.config.trainer.model_dump(exclude={"accelerator", "devices", "num_nodes", "max_epochs"})
     kind = locate(keys.pop("_target_", "lightning.Trainer"), "trainer")
     options = {key: nested(value, f"trainer.{key}", {"_convert_": "all"}) for key, value in keys.items()}
-    for key in options.keys() & {"callbacks", "logger"}:
-        raise UsageError(f"trainer.{key} is made from the top-level key `{key}`. Set that instead.")
+    if "callbacks" in options or "logger" in options:
+        raise UsageError("The Trainer's callbacks and logger come from the top-level keys of those names.")
+    if options.get("enable_checkpointing") is False:
+        raise UsageError("trainer.enable_checkpointing=false cannot be used: the best epoch is kept in a checkpoint.")
     profiler = options.pop("profiler")
     if isinstance(profiler, str):
         profiler = PROFILERS[profiler](run.path, "profile") if ranks.first else None
@@ -80,6 +80,7 @@ def _strategy(run: ActiveRun, chosen: Any, find_unused: bool) -> Strategy:
     if run.ranks.count == 1:
         return SingleDeviceStrategy(run.ranks.device)
     if is_ddp:
+        # The user's strategy object, with ExactDDP's two methods mixed in.
         chosen.__class__ = type(type(chosen).__name__, (ExactDDP, type(chosen)), {})
         strategy: ExactDDP = chosen
     else:

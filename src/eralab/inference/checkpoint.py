@@ -1,13 +1,14 @@
 """Rebuilding a model from its checkpoint."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from eralab.config.instantiate import locate
 from eralab.config.schema import Config
 from eralab.data.loader import Spec
 from eralab.errors import UsageError
@@ -29,6 +30,7 @@ class Trained:
     trust: Trust
     trained_on: Sequence[int] | Tensor = ()  # the training samples' digests
     module: Any = None  # the LightningModule, unless it is the stock Classifier, which adds nothing to its network
+    checkpoint: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
     def load(cls, path: Path, trust: Trust) -> "Trained":
@@ -49,7 +51,8 @@ class Trained:
                 _restore(module, checkpoint)
         except RuntimeError as error:
             raise UsageError(f"The weights in {path} do not fit the model as its code now stands. {error}") from None
-        return cls(network.eval(), spec, config, trust, checkpoint["eralab"].get("trained_on", ()), module)
+        checkpoint.pop("optimizer_states", None)
+        return cls(network.eval(), spec, config, trust, checkpoint["eralab"].get("trained_on", ()), module, checkpoint)
 
     def require_classifier(self, command: str) -> None:
         if self.config.module is None:
@@ -60,14 +63,15 @@ class Trained:
     @property
     def scorer(self) -> nn.Module:
         """From prepared inputs to class scores, under the run's test-time augmentation if it has any."""
+        if self.module is not None:
+            return _Step(self.module, predicting=False) if self.config.module else self.network
         tta = self.config.tta
-        network = self.network if self.module is None else self.module
-        return Views(network, tta.shift, tta.flip).eval() if tta.used else network
+        return Views(self.network, tta.shift, tta.flip).eval() if tta.used else self.network
 
     @property
     def predictor(self) -> nn.Module:
         """The scorer or, in a Classifier of the researcher's, its predict_step."""
-        return self.scorer if self.module is None or self.config.module is None else _PredictStep(self.module).eval()
+        return _Step(self.module, predicting=True) if self.module and self.config.module else self.scorer
 
     def move_to_device(self) -> torch.device:
         device = choose_device("cpu" if self.config.trainer.accelerator == "cpu" else "auto")
@@ -81,29 +85,53 @@ class Trained:
         return scores
 
 
-class _PredictStep(nn.Module):
-    def __init__(self, module: Any) -> None:
+class _Step(nn.Module):
+    """A Classifier's scores, after the hooks that the Trainer would call on a batch."""
+
+    def __init__(self, module: Any, predicting: bool) -> None:
         super().__init__()
-        self.module = module
+        self.module, self.predicting, self.training = module, predicting, False
 
     def forward(self, inputs: Tensor) -> Tensor:
-        scores = self.module.predict_step((inputs, inputs.new_zeros(inputs.shape[0], dtype=torch.long)), 0)
+        module, batch = self.module, (inputs, inputs.new_zeros(inputs.shape[0], dtype=torch.long))
+        batch = module.on_after_batch_transfer(module.on_before_batch_transfer(batch, 0), 0)
+        scores = module.predict_step(batch, 0) if self.predicting else module.final_scores(batch[0])
         if not (isinstance(scores, Tensor) and scores.shape[1:] == (self.module.num_classes,)):
             raise UsageError("To predict or export, predict_step must return one score for each sample and class.")
         return scores
 
 
+def scoring_callbacks(config: Config) -> dict[str, Any]:
+    """The researcher's callbacks that act as scoring starts, as one that swaps in averaged weights does."""
+    hooks = {"on_test_start", "on_test_epoch_start", "on_validation_start", "on_validation_epoch_start"}
+    found = {}
+    for name, entry in config.callbacks.items():
+        if entry and not str(entry.get("_target_", "eralab.")).startswith(("eralab.", "lightning.")):
+            bases = getattr(locate(entry["_target_"], f"callbacks.{name}"), "__mro__", [])
+            own = [base for base in bases if not base.__module__.startswith("lightning.")]
+            if any(hooks & vars(base).keys() for base in own) and not any(
+                base.__module__.startswith("eralab.") for base in own
+            ):
+                found[name] = entry
+    return found
+
+
 def _rebuild(config: Config, spec: Spec) -> tuple[nn.Module, Any]:
-    if config.module and config.module.target == "eralab.classifier.Classifier":
+    if config.module and config.module.target == "eralab.classifier.Classifier" and not scoring_callbacks(config):
         return build_network(config.model, spec), None
     from eralab.factory.module import build_classifier, build_own_module
+    from eralab.runs.active import idle_trainer
 
+    module: Any = (
+        build_classifier(config, build_network(config.model, spec), spec)
+        if config.module
+        else build_own_module(config, spec)
+    )
+    module.eval().trainer = idle_trainer()
     if config.module is None:
-        module = build_own_module(config, spec).eval()
         return module, module
-    classifier = build_classifier(config, build_network(config.model, spec), spec).eval()
-    classifier.scoring = True
-    return classifier.scored, classifier
+    module.scoring = True
+    return module.scored, module
 
 
 def _restore(module: Any, checkpoint: dict[str, Any]) -> None:
@@ -113,9 +141,11 @@ def _restore(module: Any, checkpoint: dict[str, Any]) -> None:
 
     module.on_load_checkpoint(checkpoint)
     stored = checkpoint["state_dict"]
-    if names(stored).keys() - names(module.state_dict()).keys():  # layers that are made late
-        module.setup("test")
+    if names(stored).keys() != names(module.state_dict()).keys():  # it makes layers late
+        module.setup("fit")
         module.configure_model()
     own = names(module.state_dict())
     state = {own.get(plain, plain): stored[name] for plain, name in names(stored).items()}
     module.load_state_dict(state, strict=module.strict_loading)
+    checkpoint["state_dict"] = state
+    module.eval()

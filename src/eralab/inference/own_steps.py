@@ -10,21 +10,26 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from eralab.callbacks.seeding import Seeding
 from eralab.classifier import Classifier
+from eralab.config.instantiate import as_target, instantiate
 from eralab.data.datamodule import DataModule
 from eralab.data.loader import Data
 from eralab.errors import UsageError
-from eralab.inference.checkpoint import Trained
+from eralab.inference.checkpoint import Trained, scoring_callbacks
 from eralab.runs.active import quiet_lightning
+from eralab.runs.checkpoint_io import AtomicIO
 from eralab.runs.recording import test_results
 
 STAGES = {"val": "validation", "test": "test"}
 
 
 def has_own(model: Trained, split: str) -> bool:
-    if not isinstance(model.module, Classifier):
+    """Whether the researcher's code could make a difference. On validation data, `eval` otherwise applies TTA."""
+    config = model.config
+    if config.module is None or scoring_callbacks(config):
         return True
-    hooks = [f"{STAGES[split]}_step", f"on_{STAGES[split]}_epoch_end", "on_after_batch_transfer", "unpack"]
-    return any(is_overridden(hook, model.module, Classifier) for hook in hooks)
+    hooks = ["validation_step", "on_validation_epoch_end", "unpack"]
+    overridden = any(is_overridden(hook, model.module, Classifier) for hook in hooks)
+    return overridden or (split == "test" and not config.module.target.startswith("eralab."))
 
 
 def can_run(model: Trained, data: Any, split: str) -> bool:
@@ -38,8 +43,18 @@ def evaluate(model: Trained, data: Any, split: str) -> dict[str, Any]:
         raise UsageError(
             f"To score this run, its module needs a {STAGES[split]}_step, and its data a {split}_dataloader."
         )
-    datamodule = DataModule(data) if isinstance(data, Data) else data.datamodule if data.has(split) else None
+    datamodule: Any = None  # if the module has its own loaders
+    if isinstance(data, Data):
+        datamodule = DataModule(data)
+    elif data.has(split):
+        datamodule = data.datamodule
     module, options = model.module, model.config.trainer
+    callbacks = [module.classifier_metrics] if model.config.module else []
+    callbacks.append(Seeding(model.config.seed or 0))
+    for name, entry in scoring_callbacks(model.config).items():
+        callbacks.append(instantiate(as_target(entry, name), f"callbacks.{name}"))
+    checkpoints = AtomicIO()
+    checkpoints.in_hand = model.checkpoint
     with quiet_lightning():
         trainer = Trainer(
             accelerator=model.move_to_device().type,
@@ -47,15 +62,19 @@ def evaluate(model: Trained, data: Any, split: str) -> dict[str, Any]:
             precision=options.precision,  # type: ignore[arg-type]
             limit_test_batches=options.get("limit_test_batches"),
             inference_mode=options.get("inference_mode") is not False,
-            plugins=LightningEnvironment(),
-            callbacks=Seeding(model.config.seed or 0),
+            plugins=[LightningEnvironment(), checkpoints],
+            callbacks=callbacks,
+            enable_checkpointing=False,
             logger=DummyLogger(),
             enable_progress_bar=False,
         )
-        (trainer.test if split == "test" else trainer.validate)(module, datamodule=datamodule, verbose=False)
+        run = trainer.test if split == "test" else trainer.validate
+        run(module, datamodule=datamodule, ckpt_path="in hand", verbose=False)
     results = (
         test_results(trainer, module)
         if split == "test"
         else {name: float(value) for name, value in trainer.callback_metrics.items()}
     )
+    if split == "test" and model.config.tta.used:
+        results["tta"] = True
     return {re.sub(rf"^{split}[/_]", "", name): value for name, value in results.items()}

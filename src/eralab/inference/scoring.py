@@ -20,6 +20,7 @@ from eralab.inference.checkpoint import Trained
 from eralab.inference.inputs import reader_options
 from eralab.metrics import Scores, built_in
 from eralab.models.views import mean_of
+from eralab.runs.migrations import comparable_fingerprint
 
 if TYPE_CHECKING:
     from eralab.data.external import ExternalData
@@ -35,8 +36,11 @@ def score(network: nn.Module, batches: Iterable[Batch], classes: Sequence[str], 
 def own_data(model: Trained) -> "Data | ExternalData":
     """The data that a model was trained with."""
     data = load_data(model.config, download=model.trust.downloads)
-    if any(data.spec.fingerprint.get(name, digest) != digest for name, digest in model.spec.fingerprint.items()):
+    fingerprint = comparable_fingerprint(data, model.spec.fingerprint)
+    if any(fingerprint.get(name, digest) != digest for name, digest in model.spec.fingerprint.items()):
         raise UsageError("The data has changed since this run was trained, so the score would not be the run's.")
+    if not isinstance(data, Data) and (state := model.checkpoint.get(type(data.datamodule).__qualname__)):
+        data.datamodule.load_state_dict(state)
     return data
 
 

@@ -29,6 +29,12 @@ class StepsLogger(RunLogger, Logger):
 
     log_dir = save_dir
 
+    @property
+    def experiment(self) -> Any:
+        raise AttributeError(
+            "self.logger.experiment needs a logger that has one. Add logger=tensorboard or logger=wandb."
+        )
+
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         """config.yaml has them."""
 

@@ -41,8 +41,12 @@ class WandB(RunLogger, WandbLogger):
         name = name or (run.path.name if job.sweep else "-".join([*parts, f"seed{run.config.seed}"]))
         # W&B's service process keeps the working directory that it began in.
         options = {"save_dir": run.path.absolute(), "job_type": "train", **options}
-        for key in options.keys() - signature(WandbLogger).parameters.keys() - signature(wandb.init).parameters.keys():
-            raise ValueError(f"neither WandbLogger nor wandb.init takes {key}.")
+        if (
+            unknown := options.keys()
+            - signature(WandbLogger).parameters.keys()
+            - signature(wandb.init).parameters.keys()
+        ):
+            raise ValueError(f"neither WandbLogger nor wandb.init takes {min(unknown)}.")
         WandbLogger.__init__(self, name, project=project, group=group or job.sweep, tags=list(tags), **options)
         self.attach(run)
         self.offline, self.upload_checkpoint = offline, upload_checkpoint

@@ -85,3 +85,7 @@ def _width(network: Network, layer: str, axis: int) -> int | None:
             ranges[origin] = min(low, first), max(high, last)
     first, last = ranges[INPUT]
     return min(last - first + 1, whole)
+
+
+def count_parameters(module: nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters() if not isinstance(weight, nn.UninitializedParameter))

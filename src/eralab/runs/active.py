@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lightning import Trainer
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from eralab.console import class_lines, describe_scores
@@ -35,6 +37,7 @@ EXPECTED_WARNINGS = (  # about choices made here on purpose
     r"The number of training batches \(\d+\) is smaller than the logging interval",  # every epoch is logged
     r"It is recommended to use `self.log\('(val|test)",  # each rank scores every sample
     r"Using `DistributedSampler` with the dataloaders",  # likewise
+    "Be aware that when using `ckpt_path`",  # eval has no use for the callbacks of training
     r"Checkpoint directory .* exists and is not empty",
 )
 
@@ -73,6 +76,12 @@ def quiet_lightning() -> Iterator[None]:
                 one.setLevel(level)
 
 
+def idle_trainer() -> Trainer:
+    """For hooks that ask `self.trainer`, say, for the number of ranks, when nothing is being trained."""
+    with quiet_lightning():
+        return Trainer(accelerator="cpu", devices=1, logger=False, plugins=LightningEnvironment())
+
+
 class ActiveRun:
     """A callback or logger of eralab's gets this by naming a parameter `run`."""
 
@@ -80,7 +89,7 @@ class ActiveRun:
         self.signals, self.ranks = signals, join(job.config.trainer)
         self.job = job = self.ranks.from_first(lambda: self._resolve_auto(job))
         self.path, self.folder = job.path, RunFolder(job.path)
-        self.config = job.config.located(job.path)
+        self.config = job.config.located(job.path, job.trust.downloads)
         self.log = RunLog(job.quiet or not self.ranks.first, in_sweep=bool(job.sweep))
         self.started = time.perf_counter()
         self.tests = self.config.tests
@@ -114,7 +123,7 @@ class ActiveRun:
 
     def _has_finished(self) -> bool:
         job, folder, summary = self.job, self.folder, self.folder.summary()
-        folder.check_data(summary.get("data", {}), self.data.spec.fingerprint)
+        folder.check_data(summary.get("data", {}), self.data)
         extended = bool(summary) and is_extended(folder.config(), job.config, summary)
         finished = summary.get("status") == "finished" and not extended
         if files := ", ".join(sources.changed(folder.code(), self.loaded_code())):

@@ -17,6 +17,7 @@ class AtomicIO(TorchCheckpointIO):
     """Lightning's own writes through the temporary folder, which is not atomic, and hides permission errors."""
 
     verified = False
+    in_hand: dict[str, Any] | None = None  # what the next load gives, because it has been read already
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
         content = io.BytesIO()  # torch would turn a full disk's error into one of its own
@@ -34,7 +35,8 @@ class AtomicIO(TorchCheckpointIO):
         replace_file(Path(path), content.getbuffer())
 
     def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return read_checkpoint(Path(path))
+        checkpoint, self.in_hand = self.in_hand, None
+        return checkpoint or read_checkpoint(Path(path))
 
 
 def keep_plain_hyperparameters(checkpoint: dict[str, Any]) -> list[str]:

@@ -16,7 +16,7 @@ from eralab.config.schema import Config
 from eralab.errors import UsageError
 from eralab.runs import sources
 from eralab.runs.files import contain, load_yaml, reading, replace_file
-from eralab.runs.migrations import FORMAT, migrate_config, migrate_summary
+from eralab.runs.migrations import FORMAT, comparable_fingerprint, migrate_config, migrate_summary
 
 COLUMNS = ("epoch", "era", "lr", "momentum", "train/loss", "train/acc", "val/loss", "val/acc", "seconds")
 
@@ -132,7 +132,8 @@ class RunFolder:
             raise UsageError(f"{self.path} holds a run with other settings:{list_differences(changes)}\n{advice}")
         return config
 
-    def check_data(self, recorded: Mapping[str, str], fingerprint: Mapping[str, str]) -> None:
+    def check_data(self, recorded: Mapping[str, str], data: Any) -> None:
+        fingerprint = comparable_fingerprint(data, recorded)
         if changed := [name for name in recorded if recorded[name] != fingerprint.get(name, recorded[name])]:
             raise UsageError(f"The data ({', '.join(changed)}) has changed since the run in {self.path} began.")
 

@@ -32,7 +32,8 @@ def max_epochs(config: Config) -> int:
         if trainer.max_epochs == -1:
             raise UsageError("This schedule lays its rates out over the run, so it needs a number of epochs or steps.")
         return trainer.max_epochs or sum(schedule.eras)
-    if trainer.max_epochs or has_steps or trainer.get("max_time") or trainer.get("fast_dev_run"):
+    timed = schedule is None and (trainer.get("max_time") or trainer.get("fast_dev_run"))
+    if trainer.max_epochs or has_steps or timed:
         return trainer.max_epochs or -1
     if schedule is None:
         raise UsageError(
@@ -52,6 +53,8 @@ def is_extended(stored: Config, wanted: Config, summary: dict[str, Any]) -> bool
         raise UsageError(
             "This run stopped early, when its patience or its time ran out. More epochs would not be used."
         )
+    if summary.get("status") == "finished" and stored.trainer.get("max_steps") and summary["epochs"] != before:
+        raise UsageError("This run ended at trainer.max_steps. More epochs would not be used.")
     if 0 < after < summary["epochs"]:
         raise UsageError(f"trainer.max_epochs={after}, but {summary['epochs']} epochs are done already.")
     return True

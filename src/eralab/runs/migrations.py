@@ -1,5 +1,7 @@
 """Brings what an earlier release stored to today's format, as it is read. No other module knows an old name."""
 
+import hashlib
+from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
@@ -57,7 +59,7 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
             "stopped": position["stopped_early"],
             **{key: position[key] for key in ("best_epoch", "stale", "diverged")},
         }
-        callbacks["Eras"] = {"state": position, "active": True}
+        callbacks["Eras"] = {"state": position, "active": True, "rates": [], "factor": 0.0}
         callbacks["Checkpoint"] = {"seconds": callbacks.pop("Commit")["seconds"], "metrics": {}}
     own["format"] = FORMAT
     return checkpoint
@@ -66,3 +68,17 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
 def _fingerprint(parts: dict[str, str]) -> dict[str, str]:
     """Format 1 hashed a LightningDataModule's validation batches, which is not what `val` holds now."""
     return {"val_batches": parts["val"]} if list(parts) == ["val"] else parts
+
+
+def comparable_fingerprint(data: Any, recorded: Mapping[str, str]) -> dict[str, str]:
+    """The data's fingerprint, with what it takes to compare it to one of format 1."""
+    if "val_batches" not in recorded or not hasattr(data, "after_setup"):
+        return dict(data.spec.fingerprint)
+    import torch
+
+    digest = hashlib.sha256()
+    with torch.random.fork_rng(devices=[]):
+        torch.set_rng_state(data.after_setup["fit"])
+        for inputs, labels in data.batches("val"):
+            digest.update(inputs.float().numpy().tobytes() + labels.numpy().tobytes())
+    return {**data.spec.fingerprint, "val_batches": digest.hexdigest()[:16]}

@@ -5,7 +5,8 @@ import signal
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
@@ -17,6 +18,7 @@ from eralab.hardware import device_name
 from eralab.metrics import Scores
 from eralab.runs import provenance
 from eralab.runs.active import ActiveRun
+from eralab.runs.checkpoint_io import AtomicIO
 from eralab.runs.checkpoints import read_best, read_last
 from eralab.runs.files import replace_file
 from eralab.signals import Stopped
@@ -50,14 +52,11 @@ def recording(run: ActiveRun, trainer: Trainer, module: LightningModule) -> Iter
             _close(run, trainer, {}, 0)
 
 
-def load_best(run: ActiveRun, module: LightningModule) -> int | None:
-    """Give every rank the weights of best.ckpt, and return their epoch. If there is none, the module stays as it is."""
+def best_checkpoint(run: ActiveRun, trainer: Trainer) -> Path | None:
+    """Rank 0 checks that it is the best epoch's and hands it to the others, whose machines may not see the folder."""
     best = run.ranks.from_first(lambda: read_best(run.folder) if run.folder.best.exists() else None)
-    if best is None:
-        return None
-    module.on_load_checkpoint(best)
-    module.load_state_dict(best["state_dict"], strict=module.strict_loading)
-    return int(best["epoch"])
+    cast(AtomicIO, trainer.strategy.checkpoint_io).in_hand = best
+    return None if best is None else run.folder.best
 
 
 def test_scores(module: LightningModule) -> Scores | None:
@@ -81,7 +80,7 @@ def _open(run: ActiveRun, held: ExitStack) -> bool:
     folder.admit(config, run.job.resuming)  # another process may have been first
     if folder.last.exists():
         last = read_last(folder)
-        folder.check_data(last["eralab"]["data"]["fingerprint"], fingerprint)
+        folder.check_data(last["eralab"]["data"]["fingerprint"], run.data)
         if last["callbacks"]["History"]["best_epoch"] is not None:
             read_best(folder)  # better to learn now than after more training that it is damaged or wrong
     elif folder.summary().get("epochs"):
@@ -137,9 +136,9 @@ def _interrupted(run: ActiveRun, trainer: Trainer, module: LightningModule, numb
         run.log.say(f"Interrupted. To continue: eralab resume {shlex.quote(str(run.path))}", "yellow")
     # Only a deferred signal stops all ranks together, and the test needs them all.
     if number == signal.SIGINT and run.signals.deferred and run.tests and not run.job.sweep:
-        best = load_best(run, module)
-        trainer.loggers = []
-        trainer.test(module, datamodule=trainer.datamodule, verbose=False)  # type: ignore[attr-defined]
+        best, trainer.loggers = run.folder.summary().get("best_epoch"), []
+        datamodule: Any = trainer.datamodule  # type: ignore[attr-defined]
+        trainer.test(module, datamodule=datamodule, ckpt_path=best_checkpoint(run, trainer), verbose=False)
         weights = "the current weights" if best is None else f"the best epoch so far, {best}"
         run.log.result(
             f"Test {describe_scores(test_results(trainer, module), 'test')} with {weights}. This is not stored."

@@ -16,6 +16,8 @@ from eralab.config.compose import CONF
 from eralab.config.schema import RUN_DIR
 from eralab.errors import UsageError
 
+DOWNLOADING = ("eralab.data.", "eralab.models.timm.")
+
 
 @dataclass(frozen=True)
 class Trust:
@@ -35,6 +37,9 @@ class Trust:
         if code or outside:
             files = [yaml.safe_load(file.read_bytes()) for file in CONF.rglob("*.yaml")]
             code, outside = code - set(targets(files)), outside - set(places(files))
+        # These download as they are built, so they stay where eralab can tell them not to.
+        inner = [{**config[key], "_target_": None} if key in ("data", "model") else config[key] for key in config]
+        code |= {name for name in targets(inner) if name.startswith(DOWNLOADING)} - set(targets(self.own))
         advice = "If you trust where the run came from, add --trust (in Python, trust=True)."
         if code:
             raise UsageError(f"{source} would run code that conf/ does not name: {', '.join(sorted(code))}.\n{advice}")
@@ -54,7 +59,9 @@ def targets(value: object) -> Iterator[str]:
 
 def places(value: object, key: str = "") -> Iterator[str]:
     """The texts that are, or may be, a folder, file or address outside the run."""
-    if isinstance(value, Mapping):
+    if isinstance(value, bytes) or (key == "settings" and value) or (key in ("save_dir", "dir") and value is None):
+        yield f"{key}: {value!r}"  # W&B's settings name many places; without a folder, it takes the current one
+    elif isinstance(value, Mapping):
         for name, item in value.items():
             yield from places(item, str(name))
     elif isinstance(value, list | tuple):
@@ -63,5 +70,5 @@ def places(value: object, key: str = "") -> Iterator[str]:
     elif isinstance(value, str):
         named = re.search(r"(dir|path|file|folder|root|location|ur[il]|host|_args_)$", key)
         leads_out = re.search(r"(^|[/\\])\.\.([/\\]|$)|://|^[/~\\]|^[A-Za-z]:|^\$\{run_dir\}[^/]", value)
-        if leads_out or (named and not value.startswith(RUN_DIR)):
+        if leads_out or RUN_DIR in value[1:] or (named and not value.startswith(RUN_DIR)):
             yield value
