@@ -1,5 +1,6 @@
 """From what Hydra has composed to a checked configuration, and from Hydra's errors to short ones."""
 
+import codecs
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.config_source import ConfigSource
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
@@ -25,6 +27,10 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # a wheel, or a checkout
 PACKAGE_LINE = re.compile(rb"\s*#\s*@package +_global_\s*$", re.MULTILINE)
 HYDRA_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
+
+# Some Windows editors begin a file with a byte-order mark, behind which Hydra would miss the line `# @package`.
+_read_header = ConfigSource._get_header_dict
+ConfigSource._get_header_dict = staticmethod(lambda text: _read_header(text.removeprefix("\ufeff")))  # type: ignore[method-assign, assignment]
 
 
 def groups() -> dict[str, list[str]]:
@@ -133,10 +139,10 @@ def check_package_line(overrides: Sequence[str]) -> None:
     """Without it, Hydra would put an experiment's keys under `experiment`, where nothing reads them."""
     chosen = [text.removesuffix(".yaml") for text in overrides]
     for file in CONF.glob("experiment/*.yaml"):
-        if f"experiment={file.stem}" in chosen and not PACKAGE_LINE.match(file.read_bytes()):
-            raise UsageError(
-                f"{file} must begin `# @package _global_`, on a line of its own, before any comment or byte-order mark."
-            )
+        if f"experiment={file.stem}" in chosen and not PACKAGE_LINE.match(
+            file.read_bytes().removeprefix(codecs.BOM_UTF8)
+        ):
+            raise UsageError(f"{file} must begin `# @package _global_`, on a line of its own, before any comment.")
 
 
 def preview(composed: DictConfig) -> Config:

@@ -18,6 +18,7 @@ CIRCUMSTANCES = (
     "callbacks.tracking",
     "callbacks.visualizer",
     "data.path",
+    "data.skip_unreadable",  # the fingerprint tells which images there were
     "trainer.accelerator",
     "trainer.devices",
     "trainer.num_nodes",
@@ -39,6 +40,9 @@ def settings(config: Config) -> dict[str, Any]:
     if config.mode == usual_mode(config.monitor or "") or not config.monitor:
         del flat["monitor_mode"]
     flat = {key: value for key, value in flat.items() if not str(value).startswith("eralab.callbacks.")}  # every run's
+    if config.data.target == "eralab.data.local":  # where null is a choice, and auto the default
+        group = flat.pop("data.group", "auto")
+        flat |= {} if group == "auto" else {"data.group": "off" if group is None else group}
     outside = tuple(f"{key}." for key in CIRCUMSTANCES)
     return {key: value for key, value in flat.items() if value is not None and not f"{key}.".startswith(outside)}
 
@@ -60,6 +64,8 @@ def with_recorded_values(wanted: Config, stored: Config) -> Config:
         changes["seed"] = stored.seed
     if wanted.trainer.precision == "auto":
         changes["trainer.precision"] = stored.trainer.precision
+    if wanted.data.batch_size == "auto" and stored.data.batch_size == 250:  # the default of format 1
+        changes["data.batch_size"] = 250
     return wanted.replace(changes)
 
 

@@ -52,11 +52,13 @@ class Statistics(Section):
 class DataConfig(Target):
     """A LightningDataModule may give these names its own meaning, so `Serving` checks them where eralab serves."""
 
-    batch_size: Count = 250
+    batch_size: Count | Literal["auto"] = 250
     shuffle: Any = True
     normalize: Any = "standard"
     split_seed: Seed = 0
     fraction: Any = 1.0
+    val_fraction: Any = None
+    test_fraction: Any = None
     folds: Any = None
     fold: Any = None
     augment: Any = Field(default_factory=dict)
@@ -70,6 +72,8 @@ class Serving(Section):
     shuffle: bool
     normalize: Literal["standard", "unit", "none"] | Statistics
     fraction: Part
+    val_fraction: Annotated[float, Field(gt=0, lt=1)] | None
+    test_fraction: Fraction | None
     folds: Annotated[int, Field(ge=2)] | None
     fold: Whole | None
     augment: dict[str, NonNegative | int]
@@ -78,6 +82,8 @@ class Serving(Section):
     def fold_is_one_of_the_folds(self) -> Self:
         if (self.folds is None) != (self.fold is None) or (self.fold or 0) >= (self.folds or 1):
             raise ValueError("Set both data.folds=K and data.fold, from 0 to K - 1.")
+        if (self.val_fraction or 0) + (self.test_fraction or 0) >= 1:
+            raise ValueError("data.val_fraction and data.test_fraction leave nothing to train on.")
         return self
 
 

@@ -4,34 +4,38 @@ import hashlib
 import json
 import os
 import shutil
+import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
+import torch
 from filelock import FileLock
 from platformdirs import user_cache_path
 from rich.console import Console
 from rich.progress import Progress
 
-from eralab.data.readers.base import SPLIT_WORDS, Array, Options, Part, Reading, reading
+from eralab.data.readers.base import SPLIT_WORDS, Array, Layout, Options, Part, Reading, reading, some
 from eralab.data.readers.labels import in_order, tidied
 from eralab.data.splits import Split, check_range
 from eralab.errors import RunError, UsageError
 from eralab.models.geometry import Shape, show
 
-VERSION = 2  # raise it when a reader changes what it gives
+VERSION = 3  # raise it when a reader changes what it gives
 SPLITS = [*SPLIT_WORDS, None]
 
 
 @dataclass(frozen=True)
 class Stored:
     samples: Split  # all of them, in the files' order
-    splits: Array  # each sample's, as an index into SPLITS
+    splits: Array  # each sample's, as an index into SPLITS; -1 if it is left out
     classes: Sequence[str]
     notes: list[str]
-    columns: Sequence[str] | None
+    layout: Layout | None
+    words: list[str]
     files: list[str]
 
 
@@ -41,7 +45,9 @@ def cache_folder(*names: str) -> Iterator[Path]:
     folder = Path(os.getenv("ERALAB_CACHE") or user_cache_path("eralab"), *names).expanduser()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
+        with ExitStack() as held:
+            with suppress(OSError):  # a cache that nobody can write needs no lock
+                held.enter_context(FileLock(folder / ".lock"))
             yield folder
     except OSError as error:
         raise RunError(f"Cannot use the cache in {folder}: {error.strerror}. ERALAB_CACHE moves it.") from None
@@ -50,20 +56,40 @@ def cache_folder(*names: str) -> Iterator[Path]:
 def cached(source: Path, found: Reading, options: Options) -> Stored:
     with cache_folder("arrays", _digest(VERSION, str(source), options)) as home:
         folder = home / _digest(*map(_state, found.files))
-        if not (folder / "about.json").exists():
-            for outdated in home.glob("[!.]*"):  # a job that has it mapped keeps its copy until it ends
-                shutil.rmtree(outdated, ignore_errors=True)
-            folder.mkdir()
-            try:
-                _store(found, folder, keep_channels=bool(options.shape))
-            except BaseException:
-                shutil.rmtree(folder, ignore_errors=True)
-                raise
-        about = json.loads((folder / "about.json").read_bytes())
-        labels, splits, digests = np.load(folder / "samples.npy")
-        inputs = np.memmap(folder / "inputs", about["dtype"], "r", shape=tuple(about["shape"]))
-    notes = found.notes + about["notes"]
-    return Stored(Split(inputs, labels, digests), splits, about["classes"], notes, found.columns, found.files)
+        with suppress(OSError, ValueError, EOFError, KeyError, TypeError):  # it is missing or damaged
+            return _load(found, folder)
+        for outdated in home.glob("[!.]*"):  # a job that has it mapped keeps its copy until it ends
+            shutil.rmtree(outdated, ignore_errors=True)
+        folder.mkdir()
+        try:
+            _store(found, folder, options)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        return _load(found, folder)
+
+
+def _load(found: Reading, folder: Path) -> Stored:
+    about = json.loads((folder / "about.json").read_bytes())
+    for name, (changed, checksum) in about["files"].items():
+        # A copy of the cache has other times, so then the content must tell.
+        if (folder / name).stat().st_ctime_ns != changed and _checksum(folder / name) != checksum:
+            raise ValueError(f"{name} is damaged")
+    labels, splits, groups, digests = np.load(folder / "samples.npy")
+    inputs = np.memmap(folder / "inputs", about["dtype"], "r", shape=tuple(about["shape"]))
+    samples = Split(inputs, labels, digests, raw=about["dtype"] == "float64")
+    samples.groups = torch.from_numpy(groups) if (groups >= 0).any() else None
+    return Stored(
+        samples, splits, about["classes"], found.notes + about["notes"], about["layout"], about["words"], found.files
+    )
+
+
+def _checksum(path: Path) -> int:
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(2**24):
+            value = zlib.crc32(block, value)
+    return value
 
 
 def _digest(*values: object) -> str:
@@ -76,27 +102,73 @@ def _state(file: str) -> tuple[object, ...]:
     return file, status.st_size, status.st_mtime_ns, status.st_ctime_ns  # copying can keep the first two
 
 
-def _store(found: Reading, folder: Path, keep_channels: bool) -> None:
+def _store(found: Reading, folder: Path, options: Options) -> None:
     everything = found.parts()
     parts = [part for part in everything if part.labels is not None]
     unlabelled = [part for part in everything if part.labels is None]
     if needed := [part for part in unlabelled if not parts or part.splits[0] == "train"]:
         raise UsageError(f"{needed[0].source} has no labels. In a table, name their column `label`, or set data.label.")
-    names = [name for part in parts for name in tidied(part.labels or [], part.place, part.source.is_file())]
-    classes = in_order(set(names))
-    index = {name: number for number, name in enumerate(classes)}
-    labels = np.array([index[name] for name in names])
+    names = [
+        name
+        for part in parts
+        for name in tidied(part.labels or [], part.place, part.source.is_file(), options.classes or ())
+    ]
     splits = np.array([SPLITS.index(split) for part in parts for split in part.splits])
+    notes = [note for part in parts for note in part.notes]
+    notes += [f"Ignored, as it has no labels: the {part.splits[0]} data in {part.source.name}." for part in unlabelled]
+    notes += _set_aside_strangers(names, splits)
+    classes = in_order({name for name, split in zip(names, splits.tolist(), strict=True) if split >= 0})
+    index = {name: number for number, name in enumerate(classes)}
+    labels = np.array([index.get(name, 0) for name in names])
+    groups = np.concatenate([np.full(len(part.splits), -1) if part.groups is None else part.groups for part in parts])
 
-    inputs = _write(parts, folder / "inputs", len(labels), keep_channels)
+    inputs = _write(parts, folder / "inputs", len(labels), keep_channels=bool(options.shape))
+    notes += _set_aside_unreadable(parts, splits, options.skip_unreadable)
     with (folder / "samples.npy").open("wb") as file:
-        np.save(file, np.stack([labels, splits, Split(inputs, labels).digests.numpy()]))
+        digests = Split(inputs, labels, raw=inputs.dtype == np.float64).digests.numpy()
+        np.save(file, np.stack([labels, splits, groups, digests]))
         file.flush()
         os.fsync(file.fileno())
-    notes = [f"Ignored, as it has no labels: the {part.splits[0]} data in {part.source.name}." for part in unlabelled]
-    about = {"dtype": inputs.dtype.name, "shape": inputs.shape, "classes": classes, "notes": notes}
+    about = {
+        "dtype": inputs.dtype.name,
+        "shape": inputs.shape,
+        "classes": classes,
+        "notes": notes,
+        "layout": parts[0].layout,
+        "words": sorted({word for part in parts for word in part.words}),
+        "files": {
+            name: [(folder / name).stat().st_ctime_ns, _checksum(folder / name)] for name in ("inputs", "samples.npy")
+        },
+    }
     (folder / "about.partial").write_text(json.dumps(about))
     (folder / "about.partial").rename(folder / "about.json")  # which says that the rest is whole
+
+
+def _set_aside_strangers(names: list[str], splits: Array) -> Iterator[str]:
+    """A split that shares no class with training, such as test/unknown/, cannot be scored."""
+    found = {split: set(compress(names, (splits == number).tolist())) for number, split in enumerate(SPLITS)}
+    for split in ("val", "test"):
+        if found["train"] and found[split] and not found["train"] & found[split]:
+            splits[splits == SPLITS.index(split)] = -1
+            yield f"Set aside, as it shares no class with training: the {split} split, of {some(sorted(found[split]))}."
+
+
+def _set_aside_unreadable(parts: Sequence[Part], splits: Array, allowed: bool) -> Iterator[str]:
+    start, causes, names = 0, [], []
+    for part in parts:
+        for index, cause in sorted(part.unreadable.items()):
+            if splits[start + index] >= 0:
+                splits[start + index] = -1
+                causes.append(cause)
+                names.append(part.place(index))
+        start += len(part.splits)
+    if causes and not allowed:
+        lines = "".join(f"\n  {cause}" for cause in causes)
+        raise UsageError(
+            f"{len(causes):,} of the images cannot be read:{lines}\nMend them, or add data.skip_unreadable=true."
+        )
+    if causes:
+        yield f"Skipped {len(causes):,} unreadable images: {some(names, 10)}."
 
 
 def _write(parts: Sequence[Part], path: Path, count: int, keep_channels: bool) -> Array:

@@ -8,7 +8,8 @@ import torch
 
 from eralab.arguments import Count
 from eralab.data.cache import SPLITS, Stored, cached
-from eralab.data.readers.base import Channels, Options
+from eralab.data.loader import Spec
+from eralab.data.readers.base import Channels, Options, input_names
 from eralab.data.readers.finding import find
 from eralab.data.readers.labels import positions
 from eralab.data.splits import Dataset, Split
@@ -22,13 +23,33 @@ def local(
     label: str | int | None = None,
     classes: Sequence[str | int] | None = None,
     handwriting: bool | None = None,
+    ignore: Sequence[str | int] | None = None,
+    keep: Sequence[str | int] | None = None,
+    group: str | int | None = "auto",
+    skip_unreadable: bool = False,
     model_size: tuple[int, ...] | None = None,
+    trained: Spec | None = None,
 ) -> Dataset:
-    """conf/data/local.yaml explains the arguments."""
+    """conf/data/local.yaml explains the arguments. `trained` is what a stored run has recorded of these files."""
     if not path:
         raise UsageError("Say where the data is, with data.path=PATH.")
-    options = Options(tuple(shape) if shape else None, channels, label, model_size)
+    options = Options(
+        tuple(shape) if shape else None,
+        channels,
+        label,
+        model_size,
+        None,
+        ignore or (),
+        keep or (),
+        group,
+        skip_unreadable,
+    )
+    if format_1 := bool(trained and not trained.audited):
+        assert trained is not None
+        options = replace(options, group=None, deep=False, columns=trained.columns, classes=trained.classes)
     splits, stored = read_splits(Path(path), options, [str(name) for name in classes] if classes else None)
+    if stored.layout is None and (ignore or keep or group not in ("auto", None)):
+        raise UsageError(f"data.ignore, keep and group name a table's columns, but no table was read in {path}.")
     if None in splits and "train" in splits:
         raise UsageError(f"Some samples in {path} belong to a split and some to none.")
     if not (train := splits.get("train") or splits.get(None)):
@@ -40,7 +61,11 @@ def local(
         classes=stored.classes,
         handwriting=handwriting,
         notes=stored.notes,
-        columns=stored.columns,
+        columns=input_names(stored.layout),
+        layout=None if format_1 else stored.layout,
+        words=stored.words,
+        deep=not format_1,
+        audited=not format_1,
     )
 
 

@@ -56,6 +56,9 @@ def bring_to_form(photo: Image.Image, size: tuple[int, ...], form: Form) -> Arra
     # The largest stroke, and any others near it, such as the dot of an i. Specks and far marks are dirt.
     strokes, count = ndimage.label(ink > 0.3, np.ones((3, 3)))
     masses = ndimage.sum_labels(ink, strokes, range(1, count + 1))
+    lines = np.array([_is_box_line(place, ink.shape) for place in ndimage.find_objects(strokes)])
+    if masses[~lines].sum() > 0.2 * masses.max():  # or the line is all there is, and so a 1
+        masses[lines] = 0
     main = strokes == 1 + masses.argmax()
     if _side(main) < 4:
         return None
@@ -68,6 +71,15 @@ def bring_to_form(photo: Image.Image, size: tuple[int, ...], form: Form) -> Arra
         ink = np.pad(ink, int(wanted))
         ink = np.clip((wanted - width) / 2 + 1 - ndimage.distance_transform_edt(ink < 0.4), 0, 1)
     return _placed(ink.astype(np.float32), size, form["box"] / _side(ink > 0.25))
+
+
+def _is_box_line(place: tuple[slice, ...], size: tuple[int, ...]) -> bool:
+    """Whether a stroke is long, thin and along an edge, as what is left of a form's box is."""
+    spans = [(part.start / whole, part.stop / whole) for part, whole in zip(place, size, strict=True)]
+    return any(
+        end - start > 0.6 and far - near < 0.12 and (far < 0.2 or near > 0.8)
+        for (start, end), (near, far) in (spans, spans[::-1])
+    )
 
 
 def _ink(grey: Array) -> Array | None:

@@ -1,5 +1,6 @@
 """From compact arrays to the batches that a network takes. No Python code runs for each sample."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
@@ -7,8 +8,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from eralab.data import audit, encoding
 from eralab.data.augment import Augment
+from eralab.data.encoding import Encoding
 from eralab.data.handwriting import Form, measure_form
+from eralab.data.readers.base import Layout
 from eralab.data.splits import Dataset, Split
 from eralab.errors import UsageError
 
@@ -29,6 +33,10 @@ class Spec:
     peak: float | None = None  # the largest raw value; None if a LightningDataModule prepared the inputs
     form: Form | None = None  # if the samples are handwritten characters
     columns: list[str] | None = None  # if they come from a table that names them
+    layout: Layout | None = None  # of that table
+    encoding: Encoding | None = None  # of its rows, if they are features
+    deep: bool = False  # whether 16-bit images keep their fine steps
+    audited: bool = False  # false for a user's files only in a run of format 1, which goes on reading them as it did
 
     def statistics(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation, shaped to broadcast over a batch."""
@@ -37,12 +45,14 @@ class Spec:
 
     def normalized(self, inputs: Tensor) -> Tensor:
         mean, std = self.statistics(inputs.device)
+        if self.encoding:
+            inputs = encoding.encode(inputs if inputs.is_floating_point() else inputs.double(), self.encoding)
         return (inputs.float() - mean) / std
 
     def raw(self, inputs: Tensor) -> Tensor:
         """Normalised inputs back in the data's own range."""
         mean, std = self.statistics(inputs.device)
-        return inputs * std + mean
+        return encoding.decode(inputs * std + mean, self.encoding) if self.encoding else inputs * std + mean
 
 
 @dataclass(frozen=True)
@@ -139,13 +149,25 @@ class Data:
         folds: int | None = None,
         fold: int | None = None,
         fraction: float = 1.0,
+        val_fraction: float | None = None,
+        test_fraction: float | None = None,
     ) -> "Data":
-        dataset = dataset.completed(split_seed)
+        dataset = dataset.completed(split_seed, val_fraction, test_fraction)
         fingerprint = dataset.fingerprint  # taken now, so that all folds and fractions of a data set share it
         if folds:
             dataset = dataset.cross_validated(folds, fold or 0, split_seed)
         if fraction < 1:
             dataset = replace(dataset, train=dataset.train.fraction(fraction, split_seed))
+
+        columns, notes, warnings = None, list(dataset.notes), dataset.warnings()
+        if dataset.layout and (text := dataset.layout["text"]):
+            rows, labels = (part.numpy() for part in dataset.train.gather(slice(None)))
+            names = [dataset.layout["header"][index] or str(index) for index in dataset.layout["inputs"]]
+            columns = encoding.fit(rows, names, text, dataset.words)
+            notes, warnings = notes + audit.gap_lines(rows, columns), warnings + audit.leaks(rows, labels, columns)
+            dataset = replace(dataset, **{name: encoded(split, columns) for name, split in dataset.splits.items()})  # type: ignore[arg-type]
+        if dataset.audited:
+            notes += audit.class_lines(dataset)
 
         shape = tuple(dataset.train.inputs.shape[1:])
         mean, std, peak = dataset.train.moments()
@@ -156,11 +178,25 @@ class Data:
         elif normalize != "standard":
             mean, std = [0.0], [255.0 if normalize == "unit" and dataset.train.inputs.dtype == torch.uint8 else 1.0]
         form = measure_form(next(dataset.train.spread(300).chunks()).numpy(), dataset.handwriting)
-        columns = list(dataset.columns) if dataset.columns else None
-        spec = Spec(shape, [str(name) for name in dataset.classes], mean, std, fingerprint, peak, form, columns)
-        return cls(
-            dataset.splits, spec, batch_size, public=dataset.public, notes=dataset.notes, warnings=dataset.warnings()
+        classes, names = [str(name) for name in dataset.classes], list(dataset.columns or [])
+        spec = Spec(
+            shape,
+            classes,
+            mean,
+            std,
+            fingerprint,
+            peak,
+            form,
+            names or None,
+            dataset.layout,
+            columns,
+            dataset.deep,
+            dataset.audited,
         )
+        return cls(dataset.splits, spec, batch_size, public=dataset.public, notes=notes, warnings=warnings)
+
+    def has(self, name: str) -> bool:
+        return name in self.splits
 
     @property
     def description(self) -> dict[str, Any]:
@@ -168,6 +204,8 @@ class Data:
         return asdict(self.spec) | {"samples": sizes, "notes": list(self.notes), "warnings": list(self.warnings)}
 
     def batches(self, name: str, device: torch.device | None = None) -> Loader:
+        if name not in self.splits:
+            raise UsageError(f"This run has no {name} split.")
         split = self.splits[name]
         if device and _fits(split, device):
             split = split.to(device)
@@ -175,6 +213,18 @@ class Data:
         return (
             replace(batches, training=True, shuffle=self.shuffle, augment=self.augment) if name == "train" else batches
         )
+
+
+def encoded(split: Split, columns: Encoding) -> Split:
+    inputs = torch.cat([encoding.encode(encoding.indexed(chunk.numpy(), columns), columns) for chunk in split.chunks()])
+    if not inputs.isfinite().all():
+        raise UsageError("The table holds a number beyond the range of float32.")
+    return Split(inputs, split.labels, split.digests)
+
+
+def fitting_batch_size(samples: int) -> int:
+    """For data.batch_size=auto: about 32 steps an epoch, within what batch norm and a CPU are good at."""
+    return min(max(2 ** round(math.log2(samples / 32)), 16), 256)
 
 
 def _fits(split: Split, device: torch.device) -> bool:

@@ -16,6 +16,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from eralab.data.readers.base import Layout
 from eralab.errors import UsageError
 
 HELD_OUT = 10  # a split that the source lacks takes one training sample in this many
@@ -27,10 +28,15 @@ class Split:
 
     A uint8 input is taken to range from 0 to 255. A subset shares its parent's array and copies no input.
     `digests` identify the inputs. Whoever has kept them from before spares the split a pass over its array.
+    `raw` inputs are a table's rows before they are encoded: float64, with NaN for a gap.
     """
 
     def __init__(
-        self, inputs: ArrayLike | Tensor, labels: ArrayLike | Tensor, digests: ArrayLike | None = None
+        self,
+        inputs: ArrayLike | Tensor,
+        labels: ArrayLike | Tensor,
+        digests: ArrayLike | None = None,
+        raw: bool = False,
     ) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # nothing here writes to it
@@ -42,10 +48,11 @@ class Split:
             )
         if not self.labels.eq(self.labels.long()).all():
             raise ValueError("labels must be whole numbers: each is an index into the class names.")
-        if self.inputs.dtype != torch.uint8:
+        if self.inputs.dtype != torch.uint8 and not raw:
             self.inputs = self.inputs.float()
         self.labels = self.labels.long()
         self.rows = torch.arange(len(self))
+        self.groups: Tensor | None = None  # samples with the same number stay together; -1 is no group
         self.digests = joined(map(_digests, self.chunks()))[0] if digests is None else torch.as_tensor(digests)
 
     def __len__(self) -> int:
@@ -66,6 +73,7 @@ class Split:
     def subset(self, chosen: Tensor) -> "Split":
         subset = copy(self)
         subset.rows, subset.labels, subset.digests = self.rows[chosen], self.labels[chosen], self.digests[chosen]
+        subset.groups = None if self.groups is None else self.groups[chosen]
         return subset
 
     def interleaved(self) -> "Split":
@@ -109,12 +117,31 @@ class Split:
         return order[self.labels[order].argsort(stable=True)]
 
     def fold(self, folds: int, fold: int, seed: int) -> tuple["Split", "Split"]:
-        """The rest, and one of `folds` parts that differ by at most one sample of any class."""
-        if len(self) < folds:
-            raise UsageError(f"{len(self)} training samples are too few to hold one in {folds} out.")
-        held = torch.zeros(len(self), dtype=torch.bool)
-        held[self.shuffled_by_class(seed)[fold::folds]] = True
+        """The rest, and one of `folds` parts that differ by at most one sample, or group, of any class."""
+        places = self._dealing_order(seed)
+        if places.max() + 1 < folds:
+            raise UsageError(f"{int(places.max()) + 1} training {self._units} are too few to hold one in {folds} out.")
+        return self.subset(places % folds != fold), self.subset(places % folds == fold)
+
+    def hold_out(self, part: float, seed: int) -> tuple["Split", "Split"]:
+        """The rest, and that part of each class."""
+        places = self._dealing_order(seed).double()
+        held = ((places + 1) * part - 1e-9).ceil() > (places * part - 1e-9).ceil()
+        if held.all() or len(self) * part < 1:
+            raise UsageError(f"{int(places.max()) + 1} training {self._units} are too few to hold {part:.0%} out.")
         return self.subset(~held), self.subset(held)
+
+    @property
+    def _units(self) -> str:
+        return "samples" if self.groups is None else "groups"
+
+    def _dealing_order(self, seed: int) -> Tensor:
+        """Each sample's turn, when they are dealt out class by class. A group goes as one, by its first sample."""
+        if self.groups is None:
+            return self.shuffled_by_class(seed).argsort()
+        keys = self.groups.where(self.groups >= 0, -1 - torch.arange(len(self)))
+        _, firsts, group = np.unique(keys.numpy(), return_index=True, return_inverse=True)
+        return self.subset(torch.from_numpy(firsts)).shuffled_by_class(seed).argsort()[group]
 
     def fraction(self, part: float, seed: int) -> "Split":
         """That part of each class, and at least one sample of it. A smaller part lies inside a larger one."""
@@ -152,7 +179,7 @@ def joined(pieces: Iterable[Sequence[Tensor]]) -> list[Tensor]:
 
 
 def _digests(chunk: Tensor) -> list[Tensor]:
-    if chunk.is_floating_point() and not chunk.isfinite().all():
+    if chunk.dtype == torch.float32 and not chunk.isfinite().all():
         raise ValueError("the inputs hold NaN or infinity.")
     digests = bytearray().join(hashlib.sha256(row).digest()[:8] for row in chunk.flatten(1).contiguous().numpy())
     return [torch.frombuffer(digests, dtype=torch.int64)]
@@ -177,6 +204,10 @@ class Dataset:
     public: bool = False  # whether pictures of samples may go to W&B unasked
     notes: Sequence[str] = ()  # shown to the user
     columns: Sequence[str] | None = None  # the names of a sample's numbers, if they come from a table
+    layout: Layout | None = None  # of that table
+    words: Sequence[str] = ()  # its categories
+    deep: bool = False  # whether 16-bit images keep their fine steps
+    audited: bool = False  # whether to describe its classes and look for leaks before training
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2:
@@ -197,13 +228,17 @@ class Dataset:
     def fingerprint(self) -> dict[str, str]:
         return {name: split.fingerprint() for name, split in self.splits.items()}
 
-    def completed(self, seed: int) -> "Dataset":
-        """With any missing split drawn from the training samples."""
-        whole = self
-        for name in ("test", "val"):
-            if name not in whole.splits:
-                rest, held = whole.train.fold(HELD_OUT, 0, seed)
-                note = f"One training sample in {HELD_OUT} became the {name} split, by data.split_seed={seed}."
+    def completed(self, seed: int, val_fraction: float | None = None, test_fraction: float | None = None) -> "Dataset":
+        """With any missing split drawn from the training samples. The fractions are of all those samples."""
+        whole = replace(self, test=None) if test_fraction == 0 else self
+        for name, asked in (("test", test_fraction), ("val", val_fraction)):
+            if asked and name in whole.splits:
+                raise UsageError(f"The data has a {name} split of its own, so data.{name}_fraction would be ignored.")
+            if asked != 0 and name not in whole.splits:
+                rest, held = whole.train.hold_out(
+                    asked * len(self.train) / len(whole.train) if asked else 1 / HELD_OUT, seed
+                )
+                note = f"{len(held):,} training samples became the {name} split, by data.split_seed={seed}."
                 whole = replace(whole, **{"train": rest, name: held}, notes=[*whole.notes, note])  # type: ignore[arg-type]
         return whole
 
@@ -216,9 +251,10 @@ class Dataset:
     def _pooled(self) -> Split:
         train, val = self.train, self.splits["val"]
         if train.inputs is not val.inputs:
-            return Split(*map(torch.cat, zip(train.gather(slice(None)), val.gather(slice(None)), strict=True)))
+            inputs, labels = map(torch.cat, zip(train.gather(slice(None)), val.gather(slice(None)), strict=True))
+            return Split(inputs, labels)
         pooled = copy(train)  # with no copy of an array that may not fit in memory
-        for name in ("rows", "labels", "digests"):
+        for name in ("rows", "labels", "digests", *["groups"] * (train.groups is not None)):
             setattr(pooled, name, torch.cat([getattr(train, name), getattr(val, name)]))
         return pooled
 
@@ -228,6 +264,10 @@ class Dataset:
         for name, split in self.splits.items():
             if name != "train" and (twins := int(torch.isin(split.digests, self.train.digests).sum())):
                 found.append(f"{twins:,} of the {len(split):,} {name} samples are identical to training samples.")
+        for name, split in self.splits.items() if self.train.groups is not None else ():
+            groups: Any = split.groups
+            if name != "train" and (shared := int((torch.isin(groups, self.train.groups) & (groups >= 0)).sum())):  # type: ignore[arg-type]
+                found.append(f"{shared:,} of the {len(split):,} {name} samples share a group with training samples.")
         counts = self.train.labels.bincount(minlength=len(self.classes)).tolist()
         if absent := [name for name, count in zip(self.classes, counts, strict=True) if not count]:
             found.append(f"{len(absent)} classes have no training sample: {', '.join(absent[:10])}.")

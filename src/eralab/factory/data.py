@@ -10,7 +10,7 @@ from eralab.arguments import call, parameters
 from eralab.config.instantiate import instantiate, locate
 from eralab.config.schema import Config, DataConfig
 from eralab.data.augment import Augment
-from eralab.data.loader import Data
+from eralab.data.loader import Data, Spec, fitting_batch_size
 from eralab.data.splits import Dataset, seeded
 from eralab.distributed.launch import cores
 from eralab.errors import UsageError
@@ -20,36 +20,53 @@ if TYPE_CHECKING:
 
     from eralab.data.external import ExternalData
 
-COMMON = ("batch_size", "shuffle", "normalize", "fraction", "folds", "fold", "augment")  # keys that every `data` has
+COMMON = (
+    "batch_size",
+    "shuffle",
+    "normalize",
+    "fraction",
+    "val_fraction",
+    "test_fraction",
+    "folds",
+    "fold",
+    "augment",
+)  # keys that every `data` has
 
 _sources: dict[str, Dataset] = {}
 _prepared: dict[str, Data] = {}
 
 
 def load_data(
-    run: Config, trainer: "Trainer | None" = None, shared: bool = False, download: bool = True
+    run: Config,
+    trainer: "Trainer | None" = None,
+    shared: bool = False,
+    download: bool = True,
+    trained: Spec | None = None,
 ) -> "Data | ExternalData":
     """With `shared`, what is loaded stays for the sweep's other jobs."""
     config, sizer = run.data, getattr(locate(run.model.target, "model"), "input_size", None)
     model_size = call(sizer, "model", run.model.arguments) if run.model.target.startswith("eralab.") and sizer else None
     sources, prepared = (_sources, _prepared) if shared else ({}, {})
-    origin = repr((config.target, config.arguments, model_size))
+    origin = repr((config.target, config.arguments, model_size, bool(trained and not trained.audited)))
     if "download" in config.arguments and not download:
         config = config.model_copy(update={"download": False})
     if (source := sources.get(origin)) is None:
         with seeded(config.split_seed):
-            source = _build_source(config, model_size=model_size, download=download)
+            source = _build_source(config, model_size=model_size, download=download, trained=trained)
     if not isinstance(source, Dataset):
         return _external(run, source, trainer)
 
     config.check_serving()
     asked = call(Augment, "data.augment", config.augment)
     augment = None if asked == Augment(elastic_sigma=asked.elastic_sigma) else asked
-    division = config.model_dump(include={"normalize", "split_seed", "folds", "fold", "fraction"})
+    division = config.model_dump(
+        include={"normalize", "split_seed", "folds", "fold", "fraction", "val_fraction", "test_fraction"}
+    )
     key = repr((origin, division))
     _remember(sources, origin, source)
-    _remember(prepared, key, prepared.get(key) or Data.prepare(source, config.batch_size, **division))
-    return replace(prepared[key], batch_size=config.batch_size, shuffle=config.shuffle, augment=augment)
+    _remember(prepared, key, prepared.get(key) or Data.prepare(source, 1, **division))
+    size = fitting_batch_size(len(prepared[key].splits["train"])) if config.batch_size == "auto" else config.batch_size
+    return replace(prepared[key], batch_size=size, shuffle=config.shuffle, augment=augment)
 
 
 def forget_shared_data() -> None:
@@ -99,6 +116,8 @@ def _external(run: Config, source: Any, trainer: "Trainer | None") -> "ExternalD
     from eralab.runs.active import idle_trainer
 
     config = run.data
+    if config.batch_size == "auto":
+        raise UsageError(f"data.batch_size=auto is for eralab's own data. Give {config.target} a number.")
     named, open_ended = parameters(locate(config.target, "data"))
     ignored = [key for key in _changed(config) if key not in named and not open_ended]
     if (

@@ -163,7 +163,7 @@ def _check_loaders(
         )
     if not validates:
         trainer.limit_val_batches = 0
-    if not has("test", "test"):
+    if not (has("test", "test") and (datamodule is None or run.data.has("test"))):
         if config.test is True:
-            raise UsageError("test=true needs a test_step and a test_dataloader.")
+            raise UsageError("test=true needs a test_step and test data.")
         run.tests = False

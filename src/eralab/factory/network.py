@@ -1,5 +1,6 @@
 """From `model` to a network, with random, pretrained or an earlier run's weights."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,14 @@ def build_network(config: Target, spec: Spec, pretrained: bool = False) -> nn.Mo
         # A layer is built by its network, which alone knows the input's shape. So its `_target_` becomes its type.
         arguments["layers"] = {str(name): _typed(name, layer) for name, layer in layers.items() if layer is not None}
     classes = len(spec.classes)
-    network = instantiate(
-        config, "model", arguments, **sizes(spec), mean=spec.mean, std=spec.std, peak=spec.peak or 1.0
-    )
+    try:
+        network = instantiate(
+            config, "model", arguments, **sizes(spec), mean=spec.mean, std=spec.std, peak=spec.peak or 1.0
+        )
+    except UsageError as error:
+        if re.search("does not fit|spatial axes|input has|images", str(error)):
+            raise UsageError(f"{error}\n{_suggestion(spec)}") from None
+        raise
     if not isinstance(network, nn.Module):
         raise UsageError(f"model._target_={config.target} must give a torch.nn.Module.")
     if not spec.shape:  # only the module knows how to read these batches
@@ -44,10 +50,16 @@ def build_network(config: Target, spec: Spec, pretrained: bool = False) -> nn.Mo
     except AttributeError:  # it gives more than one tensor, which a Classifier subclass may unpack
         return network
     except RuntimeError as error:
-        raise UsageError(f"The model cannot take {show(spec.shape)} inputs: {error}") from None
+        raise UsageError(f"The model cannot take {show(spec.shape)} inputs: {error}\n{_suggestion(spec)}") from None
     if scores != (classes,):
         raise UsageError(f"The model gives {show(scores)} scores for each sample, but the data has {classes} classes.")
     return network
+
+
+def _suggestion(spec: Spec) -> str:
+    if len(spec.shape) == 1:
+        return f"These samples are {spec.shape[0]} features. Try experiment=table, or model=mlp."
+    return f"For {show(spec.shape)} samples, try {'model=tiny_cnn or ' if min(spec.shape[1:]) >= 4 else ''}model=mlp."
 
 
 def _typed(name: str, layer: object) -> object:

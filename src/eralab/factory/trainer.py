@@ -17,13 +17,14 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Stra
 from eralab.arguments import call
 from eralab.config.instantiate import locate, nested
 from eralab.data.datamodule import DataModule
-from eralab.data.loader import Data
+from eralab.data.loader import Data, Spec
 from eralab.distributed.batch_norm import SyncBatchNorm
 from eralab.distributed.strategy import ExactDDP
 from eralab.errors import UsageError
 from eralab.factory.data import load_data
 from eralab.runs.active import ActiveRun
 from eralab.runs.checkpoint_io import AtomicIO
+from eralab.runs.checkpoints import read_checkpoint
 from eralab.runs.length import max_epochs
 
 PROFILERS = {
@@ -114,10 +115,16 @@ def _plugins(run: ActiveRun, own: Any, sync_batchnorm: bool | None) -> list[Any]
 def build_datamodule(run: ActiveRun, trainer: Trainer) -> LightningDataModule | None:
     """None under data=none, so that Lightning asks the module for its loaders."""
     config = run.config
-    run.data = data = load_data(config, trainer, shared=bool(run.job.sweep), download=run.job.trust.downloads)
+    run.data = data = load_data(config, trainer, bool(run.job.sweep), run.job.trust.downloads, _recorded_spec(run))
     if not isinstance(data, Data):
         return data.datamodule if data.has("train") else None
     for name, limit in (("train", config.trainer.limit_train_batches), ("val", config.trainer.limit_val_batches)):
         if limit and limit < 1 and limit * (batches := len(data.batches(name))) < 1:
             raise UsageError(f"trainer.limit_{name}_batches={limit} leaves none of the {batches} batches.")
     return DataModule(data, divide_validation=bool(config.module and config.module.target.startswith("eralab.")))
+
+
+def _recorded_spec(run: ActiveRun) -> Spec | None:
+    if run.config.data.target != "eralab.data.local" or not run.folder.last.exists():
+        return None
+    return Spec(**read_checkpoint(run.folder.last, weights=False)["eralab"]["data"])

@@ -75,6 +75,8 @@ class Trained:
 
     def move_to_device(self) -> torch.device:
         device = choose_device("cpu" if self.config.trainer.accelerator == "cpu" else "auto")
+        if device.type == "mps" and self.spec.encoding:  # whose rows are float64
+            device = torch.device("cpu")
         (self.network if self.module is None else self.module).to(device)
         return device
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from eralab.data.encoding import decode
 from eralab.errors import RunError, UsageError, require
 from eralab.hardware import exact
 from eralab.inference.checkpoint import Trained
@@ -39,6 +40,10 @@ def export(model: Trained, output: Path) -> float:
     mean, std = spec.statistics(torch.device("cpu"))
     examples = torch.randn(7, *spec.shape, generator=torch.Generator().manual_seed(0)) * std + mean
     examples = examples.clamp(-peak, peak)
+    if spec.encoding:
+        examples = decode(examples, spec.encoding)
+        examples[-1] = torch.nan  # gaps, and categories that were not seen
+        examples = examples if any(column.get("centre") for column in spec.encoding) else examples.float()
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
@@ -58,6 +63,8 @@ def export(model: Trained, output: Path) -> float:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths in them
     program.model.metadata_props["classes"] = json.dumps(spec.classes, ensure_ascii=False)
+    if spec.encoding:
+        program.model.metadata_props["columns"] = json.dumps(spec.encoding, ensure_ascii=False)
     content = program.model_proto.SerializeToString()
 
     session, worst = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]), 0.0

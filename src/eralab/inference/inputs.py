@@ -3,22 +3,22 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby, islice
+from dataclasses import replace
+from itertools import chain, count, groupby, islice, zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from eralab.data.encoding import indexed
 from eralab.data.loader import Spec
-from eralab.data.readers.base import Array, Options, Part
-from eralab.data.readers.columns import Columns
-from eralab.data.readers.finding import is_npz
+from eralab.data.readers.base import TABLES, Array, Options, Part
+from eralab.data.readers.finding import open_table
 from eralab.data.readers.idx import idx_part, is_idx
 from eralab.data.readers.images import State, files_under, is_image, read_image
 from eralab.data.readers.npz import read_npz
-from eralab.data.readers.table import Table, is_table
 from eralab.data.splits import check_range
 from eralab.errors import UsageError
 from eralab.inference.checkpoint import Trained
@@ -31,6 +31,7 @@ class Sample(NamedTuple):
     values: Array | None  # None if it is blank or unreadable
     state: State = "as given"
     problem: str | None = None
+    identifier: str | None = None  # from a table's column
 
 
 def as_paths(inputs: Paths) -> list[Path]:
@@ -40,7 +41,11 @@ def as_paths(inputs: Paths) -> list[Path]:
 def reader_options(model: Trained, labelled: bool = False) -> Options:
     own = model.config.data.arguments
     label = own.get("label") if labelled else None
-    return Options(model.spec.shape, own.get("channels", "auto"), label, columns=model.spec.columns)
+    spec = model.spec
+    options = Options(None if spec.encoding else spec.shape, own.get("channels", "auto"), label, deep=spec.deep)
+    options = replace(options, ignore=own.get("ignore") or (), skip_unreadable=own.get("skip_unreadable", False))
+    group = own.get("group", "auto") if spec.audited else None
+    return replace(options, group=group, layout=spec.layout, columns=spec.columns, classes=spec.classes)
 
 
 def batches(model: Trained, inputs: Paths, raw: bool) -> Iterator[tuple[list[Sample], Tensor | None]]:
@@ -61,48 +66,58 @@ def _samples(model: Trained, paths: Sequence[Path], raw: bool, size: int) -> Ite
     spec, options = model.spec, reader_options(model)
     found = (source for path in paths for source in _sources(path, options))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for are_files, group in groupby(found, lambda source: isinstance(source, str)):
+        for are_files, group in groupby(found, lambda source: not isinstance(source, Part)):
             while are_files and (files := list(islice(group, size))):
-                check_range(np.full((1, 1, 1, 1), 255), spec.peak or 0, str(files[0]), "the training data")
-                yield from pool.map(lambda file: _from_file(str(file), spec, raw), files)
+                yield from pool.map(lambda file: _from_file(file, spec, raw), files)
             for part in () if are_files else group:
-                assert isinstance(part, Part)
                 yield from _from_arrays(part, spec, raw)
 
 
-def _sources(path: Path, options: Options) -> Iterable[str | Part]:
-    """Image files, and parts that hold many samples."""
+def _sources(path: Path, options: Options) -> Iterable[Any]:
+    """Image files, each with its identifier, and parts that hold many samples."""
     if path.is_dir():
         images = filter(is_image, files_under(path))
         if (first := next(images, None)) is None:
             raise UsageError(f"{path} holds no images. Name a .csv or .npz file itself.")
-        yield first
-        yield from images
-    elif is_npz(path.name):
+        yield from ((file, None) for file in chain([first], images))
+    elif path.suffix.lower() in (".npz", ".npy"):
         yield from read_npz(path, options).parts()
-    elif is_table(path.name):
-        columns = Columns(Table(path), options, labelled=False)
-        yield from [columns.numbers_part(None)] if columns.image is None else columns.image_paths()
+    elif path.suffix.lower() in TABLES:
+        table = open_table(path, options)
+        part = table.part(options, None, labelled=False)
+        yield from [part] if table.image is None else zip_longest(table.files, part.identifiers or [])
     elif is_idx(path.name):
         yield idx_part(path, None, None, options)
     else:
-        yield str(path)
+        yield str(path), None
 
 
 def _from_arrays(part: Part, spec: Spec, raw: bool) -> Iterator[Sample]:
-    place, done = part.place, 0
+    names, done = part.every_place() if part.every_place else map(part.place, count()), 0
     for chunk in part.chunks():
         if not done:
-            check_range(chunk, spec.peak or 0, place(0), "the training data")
+            check_range(chunk, spec.peak or 0, part.place(0), "the training data")
+        if spec.encoding:
+            if part.layout is None and any("categories" in column for column in spec.encoding):
+                raise UsageError(f"This run was trained on a table with categories, which {part.source} cannot hold.")
+            if chunk[0].size != len(spec.encoding):
+                raise UsageError(
+                    f"{part.place(0)} has {chunk[0].size} numbers, but the model takes {len(spec.encoding)}."
+                )
+            chunk = indexed(chunk.reshape(len(chunk), -1).astype(np.float64), spec.encoding).numpy()
         for index, values in enumerate(chunk, done):
+            sample = Sample(next(names), values, identifier=part.identifiers[index] if part.identifiers else None)
             blank = spec.form and not raw and values.min() == values.max()
-            yield Sample(place(index), None, "blank") if blank else Sample(place(index), values)
+            yield sample._replace(values=None, state="blank") if blank else sample
         done += len(chunk)
 
 
-def _from_file(path: str, spec: Spec, raw: bool) -> Sample:
+def _from_file(source: tuple[Any, str | None], spec: Spec, raw: bool) -> Sample:
+    file, identifier = source
     try:
-        values, state = read_image(path, spec.shape, None if raw else spec.form)
+        values, state = read_image(file, spec.shape, None if raw else spec.form, spec.deep)
     except UsageError as error:
-        return Sample(path, None, "unreadable", str(error))
-    return Sample(path, None if state == "blank" else values, state)
+        return Sample(str(file), None, "unreadable", str(error), identifier)
+    if values.dtype == np.uint8:
+        check_range(np.full((1, 1, 1, 1), 255), spec.peak or 0, str(file), "the training data")
+    return Sample(str(file), None if state == "blank" else values, state, None, identifier)

@@ -33,7 +33,7 @@ def has_own(model: Trained, split: str) -> bool:
 
 
 def can_run(model: Trained, data: Any, split: str) -> bool:
-    has_loader = isinstance(data, Data) or data.has(split) or is_overridden(f"{split}_dataloader", model.module)
+    has_loader = data.has(split) or is_overridden(f"{split}_dataloader", model.module)
     return bool(has_loader and is_overridden(f"{STAGES[split]}_step", model.module, LightningModule))
 
 

@@ -28,6 +28,7 @@ class Prediction(NamedTuple):
     probabilities: dict[str, float]
     state: State
     problem: str | None  # why it is unreadable
+    identifier: str | None = None  # from the table's column that identifies its rows
 
 
 def predict(model: Trained, inputs: Paths, raw: bool = False) -> Iterator[Prediction]:
@@ -36,10 +37,12 @@ def predict(model: Trained, inputs: Paths, raw: bool = False) -> Iterator[Predic
     for samples, values in batches(model, inputs, raw):
         with exact():
             rows = iter([] if values is None else model(values.to(device)).softmax(1).tolist())
-        for name, own, state, problem in samples:
+        for name, own, state, problem, identifier in samples:
             chances = {} if own is None else dict(zip(classes, next(rows), strict=True))
             label = max(chances, key=chances.__getitem__, default=None)
-            yield Prediction(name, label, None if label is None else chances[label], chances, state, problem)
+            yield Prediction(
+                name, label, None if label is None else chances[label], chances, state, problem, identifier
+            )
 
 
 def check_output(output: Path, model: Trained, inputs: Paths) -> None:

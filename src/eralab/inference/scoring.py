@@ -1,6 +1,7 @@
 """Scoring trained models on a split, in float32."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -10,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from eralab.data.files import read_splits
-from eralab.data.loader import Batch, Data, Loader
+from eralab.data.loader import Batch, Data, Loader, encoded
 from eralab.data.readers.images import is_image
-from eralab.data.splits import HELD_OUT, Dataset, Split, check_range, joined
+from eralab.data.splits import Dataset, Split, check_range, joined
 from eralab.errors import UsageError
 from eralab.factory.data import load_data
 from eralab.hardware import exact
@@ -35,7 +36,7 @@ def score(network: nn.Module, batches: Iterable[Batch], classes: Sequence[str], 
 
 def own_data(model: Trained) -> "Data | ExternalData":
     """The data that a model was trained with."""
-    data = load_data(model.config, download=model.trust.downloads)
+    data = load_data(model.config, download=model.trust.downloads, trained=model.spec)
     fingerprint = comparable_fingerprint(data, model.spec.fingerprint)
     if any(fingerprint.get(name, digest) != digest for name, digest in model.spec.fingerprint.items()):
         raise UsageError("The data has changed since this run was trained, so the score would not be the run's.")
@@ -49,7 +50,7 @@ def can_test(model: Trained) -> bool:
         from eralab.inference.own_steps import can_run
 
         return can_run(model, own_data(model), "test")
-    return model.spec.peak is not None or own_data(model).has("test")  # type: ignore[union-attr]
+    return own_data(model).has("test")
 
 
 def evaluate(models: Sequence[Trained], split: str, path: Path | None = None, raw: bool = False) -> dict[str, Any]:
@@ -72,7 +73,9 @@ def evaluate(models: Sequence[Trained], split: str, path: Path | None = None, ra
             seen.add(batches.split.fingerprint() if isinstance(batches, Loader) else repr(model.spec.fingerprint))
         else:
             samples, notes = _other_data(model, split, path, raw, trained_on)
-            batches = Loader(samples, model.spec, model.config.data.batch_size)
+            samples = encoded(samples, model.spec.encoding) if model.spec.encoding else samples
+            size = model.config.data.batch_size
+            batches = Loader(samples, model.spec, 256 if size == "auto" else size)
         scores.append(score(model.scorer, batches, model.spec.classes, device))
         if len(seen) > 1 or not torch.equal(scores[-1].labels, scores[0].labels):
             raise UsageError(f"These runs have different {split} samples. Give them all the same, with --data PATH.")
@@ -93,8 +96,10 @@ def _other_data(model: Trained, split: str, path: Path, raw: bool, trained_on: T
     splits, stored = read_splits(path, options, spec.classes, fewest_classes=1)
     if train := splits.get("train") or splits.get(None):
         whole = Dataset(train=train, val=splits.get("val"), test=splits.get("test"), classes=spec.classes)
+        with suppress(UsageError):  # they are too few, or have splits of their own, and so are other files
+            whole = whole.completed(config.split_seed, config.val_fraction, config.test_fraction)
         # The very files that the run was trained from are divided as they were then.
-        if len(train) > 2 * HELD_OUT and (whole := whole.completed(config.split_seed)).fingerprint == spec.fingerprint:
+        if whole.fingerprint == spec.fingerprint and split in whole.splits:
             if config.folds:
                 whole = whole.cross_validated(config.folds, config.fold or 0, config.split_seed)
             return whole.splits[split], {}

@@ -54,6 +54,7 @@ class RunReport:
     def __init__(self, folder: RunFolder, trust: Trust, data: Data | ExternalData | None = None) -> None:
         self.folder, self.config, self.summary = folder, folder.config(), folder.summary()
         self.notes: list[str] = []
+        self.audit: list[str] = []  # what was said of the data before training
         self.panels = self._training()
         if self.config.module is None:
             return  # only a classifier can be looked into
@@ -71,7 +72,9 @@ class RunReport:
             self.notes.append(f"The figures that need the data are left out. {error}")
             return
         model.move_to_device()
-        self.notes += looking.data.description["warnings"]
+        described = looking.data.description
+        self.notes += described["warnings"]
+        self.audit = described["notes"]
         for section, looks in LOOKS.items():
             self.panels += [Panel(name, section, *words, getattr(looking, name)) for name, words in looks.items()]
 
@@ -120,7 +123,10 @@ class RunReport:
         data = Path(config.data.arguments["path"]).name if config.data.arguments.get("path") else names.get("data")
         facts = {"title": f"{names.get('model')} on {data}", "command": _command(config, summary), "notes": self.notes}
         return write_page(
-            self.folder.path, self.panels, facts | _result(summary, config.tta.used) | {"details": details}, save_as
+            self.folder.path,
+            self.panels,
+            facts | _result(summary, config.tta.used) | {"details": details, "audit": self.audit},
+            save_as,
         )
 
 

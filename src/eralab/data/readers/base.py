@@ -2,11 +2,12 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Literal
+from typing import IO, TYPE_CHECKING, Any, Literal, TypedDict
 from zipfile import BadZipFile
 from zlib import error as ZlibError
 
@@ -24,11 +25,26 @@ Channels = Literal["auto", "first", "last", "none"]
 
 CHUNK = 2**22  # about this many numbers are in memory at a time
 MOST_NUMBERS = 2**27  # in one sample, such as a volume of 512x512x512
+NUMBER = "[-+\N{MINUS SIGN}]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?"
+PIXEL = r"(pixel|\d+x)\d+"
+GAPS = ("", "na", "nan", "n/a", "#n/a", "<na>", "null", "?")
+TABLES = (".csv", ".tsv", ".parquet", ".data", ".txt")
 SPLIT_WORDS = {
     "train": ("train", "training"),
     "val": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing", "t10k"),
 }
+
+
+class Layout(TypedDict):
+    """What a table's columns are, by their places in it."""
+
+    header: list[str]  # empty texts if it has none
+    inputs: list[int]
+    text: list[bool] | None  # for each input; None if together they are pixels or a signal
+    label: int | None
+    group: int | None
+    identifier: int | None
 
 
 @dataclass(frozen=True)
@@ -38,7 +54,15 @@ class Options:
     label: str | int | None = None  # a table's column
     model_size: Shape | None = None  # the height and width that the model wants, if it says
     form: "Form | None" = None  # to bring photos of handwriting to
-    columns: Sequence[str] | None = None  # the training table's inputs, by which another table's are picked and ordered
+    ignore: Sequence[str | int] = ()  # a table's columns that are not inputs
+    keep: Sequence[str | int] = ()  # and those that are, whatever they look like
+    group: str | int | None = "auto"
+    skip_unreadable: bool = False
+    deep: bool = True  # whether 16-bit images keep their fine steps
+    # What the training data settled, which other files must follow.
+    layout: Layout | None = None
+    columns: Sequence[str] | None = None  # the inputs' names
+    classes: Sequence[str] | None = None
 
 
 @dataclass
@@ -50,6 +74,13 @@ class Part:
     labels: Sequence[str] | None
     splits: Sequence[str | None]  # for each sample; None where the files do not say
     place: Callable[[int], str]  # where a sample is, in words that let a user find it
+    every_place: Callable[[], Iterator[str]] | None = None  # where asking for each would be slow
+    groups: Array | None = None  # samples with the same number must share a split
+    identifiers: Sequence[str] | None = None
+    layout: Layout | None = None
+    words: set[str] = field(default_factory=set)  # the categories that `chunks` gives as codes
+    unreadable: dict[int, str] = field(default_factory=dict)  # why, by sample; filled in by `chunks`
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -58,17 +89,21 @@ class Reading:
 
     files: list[str]  # all that it depends on
     parts: Callable[[], list[Part]]
-    notes: list[str] = field(default_factory=list)  # for the user; `parts()` may add to them
-    columns: Sequence[str] | None = None  # the inputs' names, if a table gives them
+    notes: list[str] = field(default_factory=list)
 
 
 def split_named(name: str) -> str | None:
     return next((split for split, words in SPLIT_WORDS.items() if name.strip().lower() in words), None)
 
 
+def words_of(name: str) -> list[str]:
+    """Of a name such as PatientID or x_train."""
+    return [word.lower() for word in re.findall(r"t10k|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
+
+
 def split_within(name: str) -> str | None:
     """The split that a name such as mnist_train.csv speaks of."""
-    found = {split_named(word) for word in re.findall(r"t10k|[A-Z]?[a-z]+|[A-Z]+", name)} - {None}
+    found = set(map(split_named, words_of(name))) - {None}
     return found.pop() if len(found) == 1 else None
 
 
@@ -128,3 +163,23 @@ def narrowed(chunk: Array, place: Callable[[int], str], start: int) -> Array:
     if not (finite := np.isfinite(numbers).reshape(len(chunk), -1).all(1)).all():
         raise UsageError(f"{place(start + int(finite.argmin()))} holds NaN, infinity or a number beyond float32.")
     return whole if np.array_equal(whole, chunk) else numbers
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(NUMBER, cell.strip()))
+
+
+def plain(name: str) -> str:
+    """A column's name without its case, spaces and signs."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).casefold())
+
+
+def input_names(layout: Layout | None) -> list[str] | None:
+    """None if names could not tell the inputs apart, or if they are pixels, which their numbers put in order."""
+    names = [layout["header"][index] for index in layout["inputs"]] if layout else []
+    usable = (
+        all(names)
+        and len({*map(plain, names)}) == len(names)
+        and not any(re.fullmatch(PIXEL, plain(name)) for name in names)
+    )
+    return names if names and usable else None

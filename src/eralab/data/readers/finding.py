@@ -1,83 +1,130 @@
 """Which reader a path needs."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from eralab.data.readers.base import Options, Reading, reading, some, split_within
-from eralab.data.readers.columns import read_csv
+from eralab.data.readers.base import TABLES, Options, Part, Reading, input_names, reading, some, split_within
 from eralab.data.readers.folders import read_folders
 from eralab.data.readers.idx import is_idx, read_idx
 from eralab.data.readers.images import files_under, is_litter
 from eralab.data.readers.npz import read_npz
-from eralab.data.readers.table import is_table
 from eralab.errors import UsageError
 
-KINDS = "a folder of images for each class, .csv or .npz files, or IDX files"
+KINDS = "folders of images, tables (.csv, .tsv, .txt, .data, .parquet), .npz or .npy arrays, or IDX files"
 
 
-def is_npz(name: str) -> bool:
-    return name.lower().endswith(".npz")
+def open_table(path: Path, options: Options) -> Any:
+    from eralab.data.readers.tables import Source  # and with it Arrow
+
+    return Source(path, options)
 
 
 def find(path: Path, options: Options, fewest_classes: int = 2) -> Reading:
     if not path.exists():
         raise UsageError(f"There is no {path}.")
     if path.is_file():
-        if is_table(path.name) or is_npz(path.name):
-            return _read_file(path, options, None)
-        if is_idx(path.name):
-            raise UsageError(f"IDX files come in pairs. Give their folder, {path.parent}.")
+        if path.suffix.lower() in (*TABLES, ".npz"):
+            return _read_files(path.parent, [path], options, alone=True)
+        if is_idx(path.name) or path.suffix.lower() == ".npy":
+            raise UsageError(f"Such files come in pairs, of inputs and labels. Give their folder, {path.parent}.")
+        if re.search(r"\.(zip|tar|gz|tgz|bz2|xz|7z|rar)$", path.name, re.IGNORECASE):
+            raise UsageError(f"{path} is an archive. Unpack it, and give what comes out.")
         raise UsageError(f"{path} is not a data set. eralab reads {KINDS}.")
-    if found := read_folders(path, options, 2):
-        return found
-    with reading(path):
-        entries = sorted(entry for entry in path.iterdir() if not is_litter(entry.name))
-    for matches in (is_npz, is_table):
-        if files := [entry for entry in entries if matches(entry.name) and entry.is_file()]:
-            return _read_files(path, files, options)
+
+    entries = _entries(path)
+    folders = [entry for entry in entries if entry.is_dir()]
+    in_splits = [entry for folder in folders if split_within(folder.name) for entry in _entries(folder)]
+    by_folder = read_folders(path, options, 2)
+    if not (by_folder and options.classes and not options.layout):  # as a run was trained that no table served
+        for files in (entries, in_splits):
+            if listings := [file for file in _tables(files) if _lists_images(file, options)]:
+                with suppress(_Unlabelled):
+                    return _read_files(path, listings, options, needs_labels=bool(by_folder))
+    if by_folder:
+        return by_folder
+    for files in (entries, in_splits):
+        if found := [file for file in files if file.suffix.lower() == ".npz"] or _tables(files, loose=False):
+            return _read_files(path, found, options)
+    if any(entry.suffix.lower() == ".npy" for entry in entries):
+        return read_npz(path, options)
     if idx := [Path(file) for file in files_under(path) if is_idx(file)]:
         return read_idx(path, idx, options)
-    if len(folders := [entry for entry in entries if entry.is_dir()]) == 1:  # as an unpacked archive leaves it
-        try:
+    if len(folders) == 1:  # as an unpacked archive leaves it
+        with suppress(_Nothing):
             return find(folders[0], options)
-        except _Nothing:
-            pass
-    if fewest_classes < 2 and (found := read_folders(path, options, fewest_classes)):
-        return found
-    raise _Nothing(f"{path} holds no data set. eralab reads {KINDS}, with at least two classes.")
+    if fewest_classes < 2 and (single := read_folders(path, options, fewest_classes)):
+        return single
+    if loose := _tables(entries):
+        return _read_files(path, loose, options)
+    raise _Nothing(
+        f"{path} holds no data set. eralab reads {KINDS}, with at least two classes.\n"
+        "Images need a folder for each class, a table of labels, or names such as cat.0.jpg."
+    )
 
 
 class _Nothing(UsageError):
     pass
 
 
-def _read_file(path: Path, options: Options, split: str | None) -> Reading:
-    return (read_npz if is_npz(path.name) else read_csv)(path, options, split)
+class _Unlabelled(UsageError):
+    pass
 
 
-def _read_files(root: Path, files: Sequence[Path], options: Options) -> Reading:
-    """One file for each split, such as train.csv and test.csv."""
-    chosen = {file: split for file in files if (split := split_within(file.stem))}
+def _entries(folder: Path) -> list[Path]:
+    with reading(folder):
+        return sorted(entry for entry in folder.iterdir() if not is_litter(entry.name))
+
+
+def _tables(files: Sequence[Path], loose: bool = True) -> list[Path]:
+    """`loose` takes in .txt and .data files, which may be anything."""
+    tables = [file for file in files if file.suffix.lower() in (TABLES if loose else TABLES[:3]) and file.is_file()]
+    return [file for file in tables if not re.search("readme|licen[cs]e|submission", file.name, re.IGNORECASE)]
+
+
+def _lists_images(file: Path, options: Options) -> bool:
+    with suppress(UsageError):  # a stray file
+        source = open_table(file, options)
+        return source.image is not None and source.table.width > 1
+    return False
+
+
+def _read_files(
+    root: Path, files: Sequence[Path], options: Options, alone: bool = False, needs_labels: bool = False
+) -> Reading:
+    """One file, or one for each split, such as train.csv and test.csv. A split may come in numbered shards."""
+    chosen: dict[Path, str | None] = {
+        file: split for file in files if (split := split_within(str(file.relative_to(root))))
+    }
     if len(files) == 1:
-        return _read_file(files[0], options, chosen.get(files[0]))
-    if not chosen or len(set(chosen.values())) < len(chosen):
+        chosen = {files[0]: None if alone else chosen.get(files[0])}
+    stems = {(split, re.sub(r"-\d+-of-\d+.*", "", str(file))) for file, split in chosen.items()}
+    if not chosen or len(stems) > len(set(chosen.values())):
         raise UsageError(
             f"{root} holds {some([file.name for file in files], 6)}. "
             "Give one file, or have one with train, val or test in its name for each split."
         )
-    train = next((_read_file(file, options, split) for file, split in chosen.items() if split == "train"), None)
-    if train and not options.columns:
-        options = replace(options, columns=train.columns)
-    readings = [
-        train if train and split == "train" else _read_file(file, options, split) for file, split in chosen.items()
-    ]
-    notes = [note for one in readings for note in one.notes]
+    chosen = dict(sorted(chosen.items(), key=lambda pair: pair[1] != "train"))
+    tables = {file: open_table(file, options) for file in chosen if file.suffix.lower() != ".npz"}
+    readings = {
+        file: tables[file].reading(options, split) if file in tables else read_npz(file, options, split)
+        for file, split in chosen.items()
+    }
+
+    def parts() -> list[Part]:
+        read, followed = list[Part](), options
+        for file, split in chosen.items():
+            read += [tables[file].part(followed, split)] if file in tables else readings[file].parts()
+            if read[0].layout and not followed.layout:
+                followed = replace(options, layout=read[0].layout, columns=input_names(read[0].layout))
+        return read
+
+    if needs_labels and parts()[0].labels is None:
+        raise _Unlabelled
+    notes = [note for one in readings.values() for note in one.notes]
     if ignored := [file.name for file in files if file not in chosen]:
         notes.append(f"Ignored, as no split is in the name: {some(ignored)}.")
-    return Reading(
-        [file for one in readings for file in one.files],
-        lambda: [part for one in readings for part in one.parts()],
-        notes,
-        options.columns,
-    )
+    return Reading([file for one in readings.values() for file in one.files], parts, notes)

@@ -5,9 +5,9 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -63,8 +63,11 @@ def _opened(path: str) -> Iterator[Image.Image]:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def open_image(path: str, side: int) -> Image.Image:
-    """Upright, opaque, and in 8-bit grey or colour. A large JPEG is decoded at no less than twice `side`."""
+def open_image(path: Any, side: int, deep: bool = False) -> Image.Image:
+    """Upright, opaque, and from 0 to 255: whole numbers, or fractions if it is `deep` and has 16 bits.
+
+    A large JPEG is decoded at no less than twice `side`.
+    """
     with _opened(path) as stored:
         if stored.format == "TIFF" and getattr(stored, "n_frames", 1) > 1:
             raise ValueError("it holds several pages. Save volumes in an .npz file")
@@ -74,6 +77,8 @@ def open_image(path: str, side: int) -> Image.Image:
             values = np.asarray(image)
             if image.mode == "F" or values.min() < 0 or values.max() > 65535:
                 raise ValueError("its pixels are not 8-bit or 16-bit. Save such values in an .npz file")
+            if deep and (values % 257).any():
+                return Image.fromarray((values / 257).astype(np.float32))
             image = Image.fromarray((values / 257).round().astype(np.uint8))
         if image.has_transparency_data:
             image = image.convert("RGBA")
@@ -88,6 +93,8 @@ def to_array(image: Image.Image, shape: Shape) -> Array:
     """Stretched to the shape, so that nothing is cut off."""
     if len(shape) != 3 or shape[0] not in (1, 3):
         raise UsageError(f"An image cannot become a {show(shape)} sample: that takes 1 or 3 channels and two axes.")
+    if image.mode == "F":
+        return np.asarray(image.resize((shape[2], shape[1]), Image.Resampling.BILINEAR))[None].repeat(shape[0], 0)
     if image.mode != (mode := "L" if shape[0] == 1 else "RGB"):
         image = image.convert(mode)
     if image.size != (size := (shape[2], shape[1])):
@@ -95,8 +102,8 @@ def to_array(image: Image.Image, shape: Shape) -> Array:
     return np.asarray(image).reshape(*shape[1:], -1).transpose(2, 0, 1)
 
 
-def read_image(path: str, shape: Shape, form: Form | None) -> tuple[Array, State]:
-    image = open_image(path, WORKING_SIDE // 2 if form else max(shape))
+def read_image(path: Any, shape: Shape, form: Form | None, deep: bool = False) -> tuple[Array, State]:
+    image = open_image(path, WORKING_SIDE // 2 if form else max(shape), deep and not form)
     values = to_array(image, shape)
     if not form or (image.size[::-1] == shape[1:] and has_form(values[0], form)):
         return values, "as given"
@@ -130,33 +137,41 @@ def conformed(
 
 
 def image_part(
-    source: Path, paths: Sequence[str], labels: Sequence[str], splits: Sequence[str | None], options: Options
+    source: Path, paths: Sequence[Any], labels: Sequence[str] | None, splits: Sequence[str | None], options: Options
 ) -> Part:
     def chunks() -> Iterator[Array]:
-        training = [path for path, split in zip(paths, splits, strict=True) if split in ("train", None)]
+        training = [path for path, split in zip(paths, part.splits, strict=True) if split in ("train", None)]
         shape = options.shape or (3, *_usual_size(training or paths, options.model_size))
+        to_array(Image.new("L", (1, 1)), shape)  # a shape that no image can take is not an image's fault
 
-        def decode(some: Sequence[str]) -> list[Array]:
-            return [read_image(path, shape, options.form)[0] for path in some]
+        def decode(index: int) -> Array:
+            try:
+                return read_image(paths[index], shape, options.form, options.deep)[0]
+            except UsageError as error:
+                part.unreadable[index] = str(error)
+                return np.zeros(shape, np.uint8)
 
         step = min(max(CHUNK // int(np.prod(shape)), 64), 1024)
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # Pillow decodes without the interpreter's lock
             for start in range(0, len(paths), step):
-                batch = paths[start : start + step]
-                groups = pool.map(decode, (batch[index : index + 8] for index in range(0, len(batch), 8)))
+                batch = range(start, min(start + step, len(paths)))
+                groups = pool.map(
+                    lambda few: [*map(decode, few)], (batch[at : at + 8] for at in range(0, len(batch), 8))
+                )
                 yield np.stack([image for group in groups for image in group])
 
-    return Part(source, chunks, labels, splits, paths.__getitem__)
+    part = Part(source, chunks, labels, splits, lambda index: str(paths[index]))
+    return part
 
 
 def _usual_size(paths: Sequence[str], model_size: Shape | None) -> Shape:
     """The commonest height and width among a few hundred of the images, made small enough to train on."""
     sizes: Counter[tuple[int, int]] = Counter()
     for path in paths[:: max(len(paths) // 200, 1)]:
-        with _opened(path) as image:
+        with suppress(UsageError), _opened(path) as image:
             sideways = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
             sizes[image.size if sideways else (image.height, image.width)] += 1
-    size, count = sizes.most_common(1)[0]
+    size, count = (sizes.most_common(1) or [((1, 1), 0)])[0]
     if count < sizes.total() / 2:  # no size is usual
         size = tuple(np.median(list(sizes.elements()), 0).round().astype(int).tolist())
     if model_size:

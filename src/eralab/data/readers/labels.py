@@ -1,18 +1,21 @@
 """From labels as written to one list of classes that serves every split."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from eralab.data.readers.base import natural, some
-from eralab.data.readers.table import MISSING, is_number
+from eralab.data.readers.base import GAPS, is_number, natural, some
 from eralab.errors import UsageError
 
 TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 
 
-def tidied(labels: Sequence[str], place: Callable[[int], str], typed: bool) -> list[str]:
-    """Without stray spaces, with accents in one form, and with 7.0 as 7. Only `typed` labels can be slips."""
+def tidied(labels: Sequence[str], place: Callable[[int], str], typed: bool, known: Sequence[str] = ()) -> list[str]:
+    """Without stray spaces, with accents in one form, and with 7.0 as 7. Only `typed` labels can be slips.
+
+    Codes that differ in a leading zero or a line break stay apart, unless a trained run has `known` them as one.
+    """
     counts = Counter(labels)
     names = {label: " ".join(unicodedata.normalize("NFC", label).split()) for label in counts}
     if not typed:
@@ -25,17 +28,31 @@ def tidied(labels: Sequence[str], place: Callable[[int], str], typed: bool) -> l
     spellings: dict[str, str] = {}
     for label, _ in counts.most_common():
         name = names[label]
-        if name.casefold() in MISSING:
+        if name.casefold() in GAPS and name not in known:
             raise refuse(label, "the label is missing.")
         if name.casefold() in TOTALS and counts[label] == 1:
             raise refuse(label, f"a lone {name!r} looks like a row of totals, and not a sample. Remove it.")
         if len(words) == 1 < len(counts) - 1 and counts[label] == 1 and label == words[0] and len(name) > 1:
             raise refuse(label, f"the label is {name!r}, but all the others are numbers.")
+        if name in known and re.match(r"0\d", name):
+            continue
         if is_number(name):
             number = float(name.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
             names[label] = str(int(number)) if number.is_integer() and abs(number) < 2**53 else name
         elif len(name) > 1 and (other := spellings.setdefault(_gist(name), name)) != name:
             raise refuse(label, f"is {name!r} the same class as {other!r}? Spell them alike, or further apart.")
+        elif (
+            (parts := re.split(r" ?[|;, ] ?", name))[1:]
+            and name not in known
+            and len({*parts} & {*names.values()}) == len(parts)
+        ):
+            raise refuse(label, f"{name!r} is several labels, but a sample needs exactly one class.")
+    merged = Counter(names.values())
+    for label in counts:
+        if merged[names[label]] > 1 and (label in known or not known) and re.match(r"0\d", label):
+            names[label] = label
+        elif merged[names[label]] > 1 and not known and "\n" in label.strip():
+            raise refuse(label, f"is {label!r} the same class as {names[label]!r}? Spell them alike, or further apart.")
     if len(counts) > max(len(labels) / 2, 50):
         raise UsageError(f"{place(0)}: {len(labels):,} samples have {len(counts):,} labels. Are these really classes?")
     return [names[label] for label in labels]

@@ -1,7 +1,6 @@
-"""NumPy's .npz archives, under the names that Keras and MedMNIST use. The inputs are streamed."""
+"""NumPy's .npz archives and folders of .npy files, under the names that Keras and MedMNIST use."""
 
 import math
-import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +10,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from eralab.data.readers.base import Array, Options, Part, Reading, reading, some, split_named, stream
-from eralab.data.readers.images import conformed
+from eralab.data.readers.base import Array, Options, Part, Reading, reading, some, split_named, stream, words_of
+from eralab.data.readers.images import conformed, is_litter
 from eralab.errors import UsageError
 from eralab.models.geometry import Shape, show
 
@@ -24,11 +23,13 @@ ROLES = {
 
 def read_npz(path: Path, options: Options, split: str | None = None) -> Reading:
     """`split` is for arrays whose names give none."""
-    with reading(path), zipfile.ZipFile(path) as archive:
-        members = [name for name in archive.namelist() if name.endswith(".npy")]
+    with _root(path) as root:
+        members = [entry.name for entry in root.iterdir() if entry.name.endswith(".npy") and not is_litter(entry.name)]
+    if path.suffix == ".npy":
+        members = [path.name]
     arrays: dict[tuple[str | None, str], str] = {}
     for member in members:
-        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", member.removesuffix(".npy"))
+        words = words_of(member.removesuffix(".npy"))
         own = next(filter(None, map(split_named, words)), split)
         rest = {word.lower() for word in words if not split_named(word)}
         role = next((role for role, names in ROLES.items() if len(rest) == 1 and rest <= names), None)
@@ -47,13 +48,29 @@ def read_npz(path: Path, options: Options, split: str | None = None) -> Reading:
         return [_part(path, member, arrays.get((own, "labels")), own, options) for own, member in inputs.items()]
 
     unused = [member[:-4] for member in members if member not in arrays.values()]
-    return Reading([str(path)], parts, [f"Ignored in {path.name}: {some(unused)}."] if unused else [])
+    return Reading(
+        sorted(str(path / one) for one in members) if path.is_dir() else [str(path)],
+        parts,
+        [f"Ignored in {path.name}: {some(unused)}."] if unused else [],
+    )
+
+
+@contextmanager
+def _root(path: Path) -> Iterator[Any]:
+    """What holds the arrays, with the interface of a folder."""
+    with reading(path):
+        if path.is_dir() or path.suffix == ".npy":
+            yield path if path.is_dir() else path.parent
+        else:
+            with zipfile.ZipFile(path) as archive:
+                yield zipfile.Path(archive)
 
 
 @contextmanager
 def _opened(path: Path, member: str) -> Iterator[tuple[IO[bytes], Shape, bool, np.dtype[Any]]]:
     where = f"{path}: {member[:-4]}"
-    with reading(path), zipfile.ZipFile(path) as archive, archive.open(member) as file:
+    with _root(path) as root, (root / member).open("rb") as file:
+        size = (root / member).stat().st_size if isinstance(root, Path) else root.root.getinfo(member).file_size
         try:
             read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
             shape, fortran, dtype = read_header(file)
@@ -61,7 +78,7 @@ def _opened(path: Path, member: str) -> Iterator[tuple[IO[bytes], Shape, bool, n
             raise UsageError(f"{where} is damaged: {error}") from None
         if dtype.hasobject:
             raise UsageError(f"{where} holds pickled Python objects, which could run code. Save numbers or strings.")
-        if math.prod(shape) * dtype.itemsize > archive.getinfo(member).file_size:
+        if math.prod(shape) * dtype.itemsize > size:
             raise UsageError(f"{where} is cut short: its header claims {show(shape)} values, more than it holds.")
         if not shape or min(shape) < 1:
             raise UsageError(f"{where} holds no samples.")
@@ -99,6 +116,8 @@ def _labels(path: Path, member: str, count: int) -> list[str]:
     if (values := values.reshape(count, -1)).shape[1] > 1:
         one_hot = ((values == 1).sum(1) == 1) & ((values == 0).sum(1) == values.shape[1] - 1)
         if not one_hot.all():
-            raise UsageError(f"{where}[{one_hot.argmin()}] is neither one label nor one-hot. A sample needs one class.")
+            raise UsageError(
+                f"{where}[{one_hot.argmin()}] has several labels or none, but a sample needs exactly one class."
+            )
         values = values.argmax(1)
     return [one.decode(errors="replace") if isinstance(one, bytes) else str(one) for one in values.ravel().tolist()]

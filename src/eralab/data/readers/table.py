@@ -1,122 +1,158 @@
-"""Finding the table in a CSV file as people save it: its separator, its header and where it begins."""
+"""Finding the table in a file as people save it, and reading its cells as text. Arrow does the parsing."""
 
 import csv
-import math
-import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import NamedTuple
 
-from eralab.data.readers.base import reading
+import pyarrow as pa
+from pyarrow import compute
+from pyarrow import csv as arrow_csv
+
+from eralab.data.readers.base import GAPS, is_number, plain, reading
+from eralab.data.readers.cells import Column
 from eralab.data.readers.images import is_image
-from eralab.errors import UsageError
+from eralab.errors import UsageError, suggest
 
-SUFFIXES = (".csv", ".tsv")
-NUMBER = re.compile(r"[-+−]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")  # noqa: RUF001 (a true minus sign)
-MISSING = ("", "nan", "n/a", "#n/a", "null", "?")
-FILE_COLUMNS = {"file", "filename", "filepath", "path", "image", "imagename", "imagepath", "imageid", "img", "id"}
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-
-def is_table(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
-
-
-def is_number(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell.strip()))
-
-
-def plain(name: str) -> str:
-    """A column's name without its case, spaces and signs."""
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
-def square_side(count: int) -> int:
-    """The side of a square image with so many pixels, or 0. Fewer than 7x7 numbers are taken for features."""
-    return side if (side := math.isqrt(count)) ** 2 == count and side >= 7 else 0
+Row = tuple[int, list[str]]  # a line's number, and its cells
 
 
 class Table:
-    """`header` is empty if there is none, and `above` lists the lines of a title over the table."""
+    """`header` is empty if there is none, `head` has the first rows, and `skipped` the lines of titles and units."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        heads = {sign: list(islice(self._all_rows(sign, strict=False), 40)) for sign in ("\t", ";", ",")}
-        # A comma may be a decimal point or part of a name, so it separates only if nothing else does.
+        heads = {sign: list(islice(self._rows(sign, strict=False), 60)) for sign in ("\t", ";", ",", " ")}
+        # A comma may be a decimal point or part of a name, so it separates only if nothing before it does.
         self.separator = next((sign for sign, head in heads.items() if _usual_width(head) > 1), ",")
-        head = heads[self.separator]
-        self.width = _usual_width(head)
-        start = next((index for index, row in enumerate(head) if self._is_data(row.cells)), None)
-        if start is None:  # perhaps names of images without their suffix
-            named = (i + 1 for i, row in enumerate(head[:-1]) if FILE_COLUMNS & set(map(plain, row.cells)))
-            start = next(named, None)
+        rows = heads[self.separator]
+        width = _usual_width(rows)
+        start = _first_data_row([cells[:width] for _, cells in rows], width)
         if start is None:
-            raise UsageError(f"{path} has no row of numbers or of image names, separated by commas, ; or tabs.")
-        over = [row for row in head[:start] if _filled(row.cells) > max(self.width / 2, 1)]
-        header = over[-1] if over else None
-        self.header = [cell.strip() for cell in header.cells] if header else []
-        self.width = max(self.width, _width(self.header))
-        self.header = (self.header + [""] * self.width)[: self.width] if header else []
-        self.names = [plain(name) for name in self.header]
-        self.first = next(self._rows_from((header.line + 1) if header else head[start].line))
-        self.above = [row.line for row in head[:start] if row.line < (header or self.first).line]
+            raise UsageError(f"{path} holds no table with rows of data.")
+        full = [row for row in rows[:start] if _filled(row[1]) > max(width / 2, min(width - 1, 1))]
+        has_units = len(full) > 1 and _filled(full[-2][1]) >= max(_filled(full[-1][1]), width - 1, 3)
+        line, names = full[-1 - has_units] if full else (0, [])
+        self.width = max(width, _width(names))
+        self.header = [name.strip() for name in (names + [""] * self.width)[: self.width]] if names else []
+        self.skipped = [number for number, _ in rows[:start] if number != line]
+        self.last_skipped = rows[start - 1][0] if start else 0
+        self.head = [[cell.strip() for cell in (cells + [""] * self.width)[: self.width]] for _, cells in rows[start:]]
 
-    def __iter__(self) -> Iterator[Row]:
-        return self._rows_from(self.first.line)
+    @cached_property
+    def names(self) -> list[str]:
+        return [plain(name) for name in self.header]
 
-    def at(self, line: int, column: int | None = None) -> str:
-        name = "" if column is None else f", column {(self.header and self.header[column]) or column}"
-        return f"{self.path}, line {line}{name}"
+    @cached_property
+    def cells(self) -> pa.Table:
+        """Without the rows that are empty."""
+        table = self._parsed()
+        columns = [compute.utf8_trim_whitespace(column) for column in table.columns[: self.width]]
+        filled = compute.not_equal(columns[0], "")
+        for column in columns[1:] if not compute.all(filled).as_py() else ():
+            filled = compute.or_(filled, compute.not_equal(column, ""))
+        return pa.table(columns, names=list(map(str, range(self.width)))).filter(filled)
 
-    def named(self, *names: str) -> int | None:
-        """The column of the first of these plain names that the table has."""
-        return next((self.names.index(name) for name in names if name in self.names), None)
+    @cached_property
+    def _columns(self) -> list[Column]:
+        return [Column(self, index) for index in range(self.width)]
 
-    def pixels(self, columns: list[int]) -> list[int]:
-        """Those named like pixel0 or 1x1, in the order of their numbers."""
-        named = [index for index in columns if self.names and re.fullmatch(r"(pixel|\d+x)\d+", self.names[index])]
-        return sorted(named, key=lambda index: [int(number) for number in re.findall(r"\d+", self.names[index])])
+    def column(self, index: int) -> Column:
+        return self._columns[index]
 
-    def _is_data(self, cells: list[str]) -> bool:
-        if any(is_image(cell.strip()) for cell in cells):
-            return _filled(cells) > 1 or self.width == 1
-        numbers = [cell.strip() for cell in cells if is_number(cell)]
-        counting = len(numbers) > 7 and numbers[0] in ("0", "1") and all(map(str.isdecimal, numbers))
-        if counting and all(int(b) - int(a) == 1 for a, b in pairwise(numbers)):
-            return False  # pandas numbers the columns that have no name
-        if "label" in map(plain, cells):
-            return False  # the other columns may be named by year or wavelength
-        if numbers:
-            numbers += [cell for cell in cells if cell.strip() and cell.strip().casefold() in (*MISSING, "na")]
-        return len(numbers) >= max(self.width / 2, 1) or len(numbers) > 2
+    def name(self, column: int) -> str:
+        return (self.header and self.header[column]) or str(column)
 
-    def _rows_from(self, line: int) -> Iterator[Row]:
-        for row in self._all_rows(self.separator):
-            if row.line >= line:
-                if len(row.cells) < self.width or _filled(row.cells[self.width :]):
+    def at(self, row: int, column: int | None = None) -> str:
+        return next(islice(self.places(), row, None)) + ("" if column is None else f", column {self.name(column)}")
+
+    def find(self, choice: int | str) -> int:
+        """The column that a user has named, or numbered from 0."""
+        if isinstance(choice, int) and -self.width <= choice < self.width:
+            return choice % self.width
+        for names, name in ((self.header, str(choice)), (self.names, plain(str(choice)))):
+            if name in names:
+                return names.index(name)
+        raise UsageError(f"{self.path} has no column {choice}. {suggest(choice, self.header[:200])}")
+
+    def places(self) -> Iterator[str]:
+        return (f"{self.path}, line {line}" for line, _ in self._rows(self.separator) if line > self.last_skipped)
+
+    def _parsed(self) -> pa.Table:
+        names = list(map(str, range(self.width)))
+        if self.separator != " ":
+            try:
+                table = arrow_csv.read_csv(
+                    self.path,
+                    arrow_csv.ReadOptions(column_names=names, skip_rows=self.last_skipped, block_size=2**24),
+                    arrow_csv.ParseOptions(self.separator, newlines_in_values=True),
+                    arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+                )
+                if not any(compute.any(compute.starts_with(column, ' "')).as_py() for column in table.columns):
+                    return table
+            except pa.ArrowInvalid:
+                pass
+        # Python's reader is slower, but bears runs of spaces and stray separators, and tells a broken row's line.
+        rows, batches = self._whole_rows(), []
+        while batch := list(islice(rows, max(2**18 // self.width, 1))):
+            batches.append(pa.table([pa.array(cells) for cells in zip(*batch, strict=True)], names=names))
+        return pa.concat_tables(batches)
+
+    def _whole_rows(self) -> Iterator[list[str]]:
+        for line, cells in self._rows(self.separator):
+            if line > self.last_skipped:
+                if len(cells) < self.width or _filled(cells[self.width :]):
                     raise UsageError(
-                        f"{self.at(row.line)} has {_width(row.cells)} values, but others have {self.width}."
+                        f"{self.path}, line {line} has {_width(cells)} values, but others have {self.width}."
                     )
-                yield row
+                yield cells[: self.width]
 
-    def _all_rows(self, separator: str, strict: bool = True) -> Iterator[Row]:
+    def _rows(self, separator: str, strict: bool = True) -> Iterator[Row]:
         with reading(self.path), self.path.open(encoding="utf-8-sig", newline="") as file:
             rows = csv.reader(file, delimiter=separator, skipinitialspace=True)
             try:
-                for cells in rows:
-                    if any(map(str.strip, cells)):
-                        yield Row(rows.line_num, cells)
+                yield from ((rows.line_num, cells) for cells in rows if any(map(str.strip, cells)))
             except UnicodeDecodeError:
                 raise UsageError(f'{self.path} is not UTF-8 text. Save it again as "CSV UTF-8".') from None
             except csv.Error as error:
                 if strict:
-                    raise UsageError(f"{self.at(rows.line_num)}: {error}. Is a quotation mark left open?") from None
+                    raise UsageError(
+                        f"{self.path}, line {rows.line_num}: {error}. Is a quotation mark left open?"
+                    ) from None
+
+
+def _first_data_row(rows: list[list[str]], width: int) -> int | None:
+    """The first with numbers or images where the last rows have them or, among words, with one that recurs."""
+    last = [cells for cells in rows[len(rows) // 2 :] if len(cells) == width]
+    typed = [i for i in range(width) if 2 * sum(_is_value(cells[i]) for cells in last) > len(last)]
+    for number, cells in enumerate(rows):
+        if len(cells) < width or _is_header(cells):
+            continue
+        if typed:
+            values = sum(_is_value(cells[i]) for i in typed)
+            gaps = sum(cells[i].strip().casefold() in GAPS for i in typed)
+            titled = values + gaps == len(typed) and _filled(cells) > width / 2 and number > 0 and not values
+            if (values and 2 * (values + gaps) > len(typed) and _filled(cells) > min(width - 1, 1)) or titled:
+                return number
+        elif 2 * _filled(cells) > width and any(
+            cells[i].strip() and cells[i] == later[i] for later in rows[number + 1 :] for i in range(len(later))
+        ):
+            above = [at for at in range(number) if 2 * _filled(rows[at]) > width]
+            return above[0] + 1 if above else number
+    return 1 if len(rows) > 1 and not typed else None
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or is_image(cell.strip())
+
+
+def _is_header(cells: list[str]) -> bool:
+    """Though it has numbers: years or wavelengths beside `label`, or the count by which pandas names columns."""
+    numbers = [cell.strip() for cell in cells if is_number(cell)]
+    counting = len(numbers) > 7 and numbers[0] in ("0", "1") and all(map(str.isdecimal, numbers))
+    return "label" in map(plain, cells) or (counting and all(int(b) - int(a) == 1 for a, b in pairwise(numbers)))
 
 
 def _filled(cells: list[str]) -> int:
@@ -128,5 +164,5 @@ def _width(cells: list[str]) -> int:
 
 
 def _usual_width(rows: list[Row]) -> int:
-    widths = Counter(_width(row.cells) for row in rows)
+    widths = Counter(_width(cells) for _, cells in rows)
     return max(widths, key=lambda width: (widths[width], width), default=0)

@@ -1,0 +1,46 @@
+"""What to know of a user's data before trusting a score on it. It looks at training samples alone."""
+
+import numpy as np
+
+from eralab.data.encoding import Encoding
+from eralab.data.readers.base import Array, some
+from eralab.data.splits import Dataset
+
+NEARLY_PERFECT = 0.98
+
+
+def class_lines(dataset: Dataset) -> list[str]:
+    counts = dataset.train.labels.bincount(minlength=len(dataset.classes)).tolist()
+    listed = [f"{name} {count:,}" for name, count in zip(dataset.classes, counts, strict=True)]
+    commonest = counts.index(max(counts))
+    chance = float((dataset.splits["val"].labels == commonest).double().mean())
+    return [
+        f"Training samples by class: {some(listed, 12)}.",
+        f"Always guessing {dataset.classes[commonest]} scores {chance:.1%} on validation.",
+    ]
+
+
+def gap_lines(rows: Array, encoding: Encoding) -> list[str]:
+    gaps = [
+        f"{column['name']} {count:,}" for column, count in zip(encoding, np.isnan(rows).sum(0), strict=True) if count
+    ]
+    return [f"Gaps in training rows, filled with their median: {some(gaps, 8)}."] if gaps else []
+
+
+def leaks(rows: Array, labels: Array, encoding: Encoding) -> list[str]:
+    """Columns by whose value alone, looked up in half of the rows, the other half's classes are nearly all right."""
+    chosen = np.random.RandomState(0).permutation(len(rows))[:20_000]
+    known, asked, found = chosen[::2], chosen[1::2], []
+    for column, values in zip(encoding, rows.T, strict=True) if len(asked) >= 10 else ():
+        ordered = known[np.argsort(values[known], stable=True)]
+        right = (
+            labels[ordered[np.searchsorted(values[ordered], values[asked]).clip(max=len(ordered) - 1)]] == labels[asked]
+        )
+        sizes = np.bincount(labels[asked])
+        if (np.bincount(labels[asked], right)[sizes > 0] / sizes[sizes > 0]).mean() >= NEARLY_PERFECT:
+            found.append(column["name"])
+    return (
+        [f"{some(found)} alone predicts the label almost perfectly. If that is a leak, use data.ignore."]
+        if found
+        else []
+    )
