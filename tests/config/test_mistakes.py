@@ -94,7 +94,6 @@ def test_momentum_is_a_number_or_a_ramp():
         "# @package global\n",
         "# @package _global_ # mine\n",
         "# Mine.\n# @package _global_\n",
-        "\ufeff# @package _global_\n",
     ],
 )
 def test_an_experiment_whose_package_line_hydra_would_miss_is_told_so(top, monkeypatch):
@@ -109,3 +108,9 @@ def test_an_experiment_whose_package_line_hydra_would_miss_is_told_so(top, monke
 def test_nothing_is_suggested_that_is_not_near(override, capsys):
     assert main(["train", override]) == 2
     assert "Did you mean" not in capsys.readouterr().err
+
+
+def test_an_experiment_with_a_byte_order_mark_works():
+    Path("extra/experiment").mkdir(parents=True)
+    Path("extra/experiment/mine.yaml").write_text("# @package _global_\r\nseed: 3\r\n", encoding="utf-8-sig")
+    assert compose([f"hydra.searchpath=['file://{Path('extra').absolute()}']", "experiment=mine"]).seed == 3

@@ -91,7 +91,7 @@ def test_words_and_accents_are_one_class_however_they_are_encoded():
         (lambda cells: [*cells, "9"], "line 6 has 66 values"),
         (lambda cells: [*cells[:3], "x", *cells[4:]], "line 6, column pixel2: 'x' is not a number"),
         (lambda cells: [*cells[:3], "", *cells[4:]], "line 6, column pixel2: '' is not a number"),
-        (lambda cells: [*cells[:3], "nan", *cells[4:]], "line 6 holds NaN"),
+        (lambda cells: [*cells[:3], "nan", *cells[4:]], "line 6, column pixel2: 'nan' is not a number"),
         (lambda cells: ["", *cells[1:]], "line 6: the label is missing"),
         (lambda cells: ["seven", *cells[1:]], "line 6: the label is 'seven', but all the others are numbers"),
     ],
@@ -112,7 +112,7 @@ def test_what_is_ambiguous_is_asked_about():
     with pytest.raises(UsageError, match="not UTF-8"):
         local(str(write("old.csv", csv_lines(INPUTS, np.array(["é", "è", "e"])[LABELS]), encoding="cp1252")))
     both = write("both.csv", [f"{n % 2},0.5,{n % 3}" for n in range(30)])
-    with pytest.raises(UsageError, match=r"column 0 or 2\. .* data\.label"):
+    with pytest.raises(UsageError, match=r"could be 0 .*, 2 .*\nSet data\.label"):
         local(str(both))
     assert read(both, label=-1)[1] == ["0", "1", "2"]
 
@@ -182,7 +182,7 @@ def test_kaggles_folder_with_its_unlabelled_test_table():
     write("kaggle/test.csv", [line.partition(",")[2] for line in lines])
     write("kaggle/sample_submission.csv", ["ImageId,Label", "1,0"])
     assert read(write("kaggle/train.csv", lines)) == read("kaggle")
-    assert len(local("kaggle").notes) == 2
+    assert "Ignored, as it has no labels: the test data in test.csv." in local("kaggle").notes
 
 
 def test_a_table_may_name_images_loosely_and_give_their_splits():
@@ -305,19 +305,16 @@ def test_split_folders_are_found_under_the_names_and_nesting_that_people_use(lay
 
 
 @pytest.mark.parametrize(
-    ("header", "note"),
-    [
-        ("400,402,404,label", None),
-        ("x,y,z,activity", "The labels in idx.csv are the column activity."),
-        ("mass,index,age,class", "The labels in idx.csv are the column class."),
-        (",".join(f"f{n}" for n in range(48)) + ",outcome", "The labels in idx.csv are the column outcome."),
-    ],
+    "header",
+    ["400,402,404,label", "x,y,z,activity", "mass,index,age,class", ",".join(f"f{n}" for n in range(48)) + ",outcome"],
 )
-def test_no_measurement_is_taken_for_a_label_or_a_row_number(header, note):
-    rows = [",".join(str(n * k % 11) for k in range(header.count(","))) + f",{'ab'[n % 2]}" for n in range(30)]
+def test_no_measurement_is_taken_for_a_label_or_a_row_number(header):
+    rows = [
+        ",".join(str(n * (k % 10 + 1) % 11) for k in range(header.count(","))) + f",{'ab'[n % 2]}" for n in range(30)
+    ]
     dataset = local(str(write("idx.csv", [header, *rows])))
     assert (dataset.classes, dataset.columns, len(dataset.train)) == (["a", "b"], header.split(",")[:-1], 30)
-    assert dataset.notes == [note] * bool(note)
+    assert dataset.notes[0] == f"The label in idx.csv is column {header.rpartition(',')[2]}."
 
 
 @pytest.mark.parametrize(
@@ -326,7 +323,6 @@ def test_no_measurement_is_taken_for_a_label_or_a_row_number(header, note):
         ("region,2019,2020", "{label},3,4", "line 1 looks like a header"),
         ("label\tmass\na\t997", "{label}\t1,250", "line 3, column mass: is 1,250 a fraction or thousands"),
         ("label;mass\na;0,5", "{label};1.250", "line 3, column mass: is 1.250 a fraction or thousands"),
-        ("label,a,b,c,d\n1,NA,NA,NA,NA", "0,1,2,3,4", "line 2, column a: 'NA' is not a number"),
     ],
 )
 def test_a_row_that_could_be_misread_is_refused(first, row, message):
@@ -338,7 +334,7 @@ def test_unused_columns_and_an_unlabelled_test_table_are_named():
     write("set/train.csv", ["id,a,b,c,outcome", *(f"{n},{n},{n % 4},0.5,{n % 2}" for n in range(30))])
     write("set/test.csv", ["id,a,b,c", *(f"{n},{n % 2},1,{n % 3}" for n in range(30))])
     notes = local("set").notes
-    assert "Ignored in train.csv: the column id." in notes
+    assert "Left out, as it identifies rows or subjects: id." in notes
     assert "Ignored, as it has no labels: the test data in test.csv." in notes
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import eralab
 from eralab import RunError, UsageError
@@ -220,3 +220,13 @@ def test_predict_needs_no_label_among_named_pixels():
     table = write("both.csv", [header, *(f"{n % 2},{n % 3},{','.join([str(n), *'012345' * 8])}" for n in range(30))])
     run = eralab.train(["data=local", f"data.path={table}", "data.label=target", "model=logreg", "report=false"])
     assert [len(one.probabilities) for one in run.predict(table)] == [3] * 30
+
+
+@pytest.mark.parametrize("line", [(95, 0, 95, 149), (3, 10, 3, 140), (0, 138, 99, 138)])
+def test_what_is_left_of_a_forms_box_is_no_part_of_the_digit(digits, line):
+    page = Image.new("L", (100, 150), 245)
+    page.paste(0, (15, 35), Image.fromarray(DIGITS[0, 0]).resize((70, 80)))
+    save_image("plain.png", page)
+    ImageDraw.Draw(page).line(line, 60, 2)
+    plain, boxed = digits.predict(["plain.png", save_image("boxed.png", page)])
+    assert (plain.label, boxed.label, boxed.confidence) == ("7", "7", pytest.approx(plain.confidence, abs=0.05))

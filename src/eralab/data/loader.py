@@ -179,20 +179,8 @@ class Data:
             mean, std = [0.0], [255.0 if normalize == "unit" and dataset.train.inputs.dtype == torch.uint8 else 1.0]
         form = measure_form(next(dataset.train.spread(300).chunks()).numpy(), dataset.handwriting)
         classes, names = [str(name) for name in dataset.classes], list(dataset.columns or [])
-        spec = Spec(
-            shape,
-            classes,
-            mean,
-            std,
-            fingerprint,
-            peak,
-            form,
-            names or None,
-            dataset.layout,
-            columns,
-            dataset.deep,
-            dataset.audited,
-        )
+        spec = Spec(shape, classes, mean, std, fingerprint, peak, form, names or None, dataset.layout, columns)
+        spec = replace(spec, deep=dataset.deep, audited=dataset.audited)
         return cls(dataset.splits, spec, batch_size, public=dataset.public, notes=notes, warnings=warnings)
 
     def has(self, name: str) -> bool:

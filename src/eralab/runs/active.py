@@ -123,7 +123,8 @@ class ActiveRun:
 
     def _has_finished(self) -> bool:
         job, folder, summary = self.job, self.folder, self.folder.summary()
-        folder.check_data(summary.get("data", {}), self.data)
+        if summary.get("epochs"):  # before the first epoch ends, nothing depends on the data
+            folder.check_data(summary.get("data", {}), self.data)
         extended = bool(summary) and is_extended(folder.config(), job.config, summary)
         finished = summary.get("status") == "finished" and not extended
         if files := ", ".join(sources.changed(folder.code(), self.loaded_code())):

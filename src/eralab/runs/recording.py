@@ -101,7 +101,7 @@ def _open(run: ActiveRun, held: ExitStack) -> bool:
         "overrides": run.job.overrides,
         **code,
     }
-    summary.update(earlier)
+    summary.update(earlier if folder.last.exists() else earlier | {"data": fingerprint})
     summary.update(
         dict.fromkeys(["error", "test/acc", "test/loss", *(key for key in earlier if key.startswith("test"))])
     )

@@ -40,7 +40,8 @@ class Column:
         if self._clean() is not None:
             return False
         odd = int((self.filled & ~self._match(DECORATED) & ~self._match(NUMBER)).sum())
-        return odd > 0.1 * self.filled.sum() + 1 or odd == self.filled.sum() > 0 or (odd > 2 and self.kinds <= 12)
+        filled = int(self.filled.sum())
+        return odd > 0.1 * filled + 1 or odd == filled > 0 or (odd > 2 and self.kinds <= 12)
 
     @cached_property
     def whole(self) -> Array | None:

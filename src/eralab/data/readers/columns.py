@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ class Columns:
 
     def __init__(self, table: Table, options: Options, image: int | None = None, labelled: bool = True) -> None:
         self.table, self.options, self.image, self.labelled = table, options, image, labelled
+        self.trained = options.classes is not None or options.layout is not None
         self.left_out: dict[int, str] = {}  # and why
         self.one_hot: list[int] = []  # columns that together are the label
         named = (index for index, name in enumerate(table.names) if name in ("split", "set", "subset"))
@@ -51,62 +53,36 @@ class Columns:
 
     def _decide(self) -> Layout:
         table, options = self.table, self.options
-        trained = options.classes is not None or options.layout is not None
-        chosen = (
-            None if options.label is None or (trained and not self._has(options.label)) else table.find(options.label)
-        )
-        group = (
-            None
-            if options.group in ("auto", None) or (trained and not self._has(options.group))
-            else table.find(options.group)
-        )
-        self.left_out = {
-            table.find(name): "data.ignore says" for name in options.ignore if not trained or self._has(name)
-        }
-        kept = [table.find(name) for name in options.keep if not trained or self._has(name)]
-        free = [i for i in range(table.width) if i not in (self.image, self.split, group, *self.left_out)]
+        label, group = self._named(options.label), self._named(None if options.group == "auto" else options.group)
+        ignored, kept = ({self._named(name) for name in names} - {None} for names in (options.ignore, options.keep))
+        self.left_out = {index: "data.ignore says" for index in range(table.width) if index in ignored}
+        free = [index for index in range(table.width) if index not in (self.image, self.split, group, *ignored)]
         known = self._known_inputs() or roles.pixels(table, free)
-        free = [i for i in free if i in known or any(row[i] for row in table.head) or table.column(i).kinds]
+        free = [index for index in free if index in known or table.column(index).kinds]
 
-        # Wide or stored samples may begin with anything, so there only a name tells an identifier.
-        suspects = (
-            {*free} - {*known, *kept, chosen}
-            if table.header
-            else set()
-            if trained or len(free) > 31
-            else {*free} - {*kept, chosen}
-        )
-        identifiers = [
-            i
-            for i in sorted(suspects)
-            if (not table.header or table.names[i] not in roles.LABELS) and roles.identifies(table, table.column(i))
-        ]
-        self.left_out |= dict.fromkeys(identifiers, "it identifies rows or subjects")
+        # Without names, many numbers in a row may begin with anything.
+        suspects = {*free, *self.left_out} - {*known, *kept, label} if table.header or len(free) < 32 else set()
+        identifiers = [index for index in sorted(suspects) if roles.identifies(table, index, by_value=not self.trained)]
+        self.left_out = dict.fromkeys(identifiers, "it identifies rows or subjects") | self.left_out
         free = [index for index in free if index not in identifiers]
-        if options.group == "auto":
-            group = self._repeating(
-                [
-                    *identifiers,
-                    *(i for i in self.left_out if i not in identifiers and roles.identifies(table, table.column(i))),
-                ]
-            )
-
-        label = chosen if chosen is not None else self._label(free, known)
-        inputs = [] if self.image is not None else known or [index for index in free if index != label]
+        group = roles.grouping(table, identifiers) if options.group == "auto" else group
         identifier = max(identifiers, key=lambda index: table.column(index).kinds, default=group)
-        as_sample = (
-            trained or known or options.shape or options.channels != "auto" or roles.are_one_sample(table, inputs)
-        )
-        if self.image is not None or as_sample:
+
+        label = self._label(free, known) if label is None else label
+        if self.image is not None:
+            return self._layout([], None, label, group, identifier)
+        inputs = known or [index for index in free if index != label]
+        shaped = self.trained or known or options.shape or options.channels != "auto"
+        if shaped or roles.are_one_sample(table, inputs):
             return self._layout(inputs, None, label, group, identifier)
-        self.left_out |= {
-            index: "it never varies"
-            for index in inputs
-            if index not in kept and len(table.column(index).distinct[0]) < 2
-        }
+        self.left_out |= {index: "it never varies" for index in inputs if len(table.column(index).distinct[0]) < 2}
         if not (inputs := [index for index in inputs if index not in self.left_out]):
             raise UsageError(f"{table.path} has no column left to be an input. data.keep=[COLUMN] keeps one.")
         return self._layout(inputs, [table.column(index).is_text for index in inputs], label, group, identifier)
+
+    def _named(self, choice: int | str | None) -> int | None:
+        """The column that an option names. A table other than the training one need not have it."""
+        return None if choice is None or (self.trained and not self._has(choice)) else self.table.find(choice)
 
     def _layout(self, inputs: list[int], text: list[bool] | None, *others: int | None) -> Layout:
         header, (label, group, identifier) = self.table.header or [""] * self.table.width, others
@@ -123,41 +99,31 @@ class Columns:
             raise UsageError(f"{table.path} has no column {some(missing)}, which the training data has.")
         return [table.find(name) for name in wanted]
 
-    def _repeating(self, identifiers: list[int]) -> int | None:
-        """Of those whose values repeat, the coarsest: a patient's visits are inside the patient."""
-        columns = [self.table.column(index) for index in identifiers]
-        repeating = [column for column in columns if 3 <= column.kinds < column.filled.sum()]
-        return min(repeating, key=lambda column: column.kinds + (~column.filled).sum()).index if repeating else None
-
     def _label(self, free: list[int], known: list[int]) -> int | None:
         table, options = self.table, self.options
         others = [index for index in free if index not in known]
         if not others or (known and not self.labelled):
             return None
         likely = roles.named_label(table, others)
-        if (
-            not likely
-            and self.image is not None
-            and len(others) > 1
-            and all(set(table.column(index).distinct[0]) <= {"0", "1", "0.0", "1.0"} for index in others)
-        ):
+        if not likely and self.image is not None and roles.are_one_hot(table, others):
             self.one_hot = others
             return None
-        if not likely and (known or self.image is not None) and len(others) == 1:
-            likely = others
-        if not (likely or known or self.image is not None):
-            size = math.prod(options.shape) if options.shape else 0
-            if size == len(free) or (
-                size != len(free) - 1
-                and not table.header
-                and roles.square_side(len(free))
-                and roles.are_one_sample(table, free)
-            ):
-                return None
+        if not likely and (known or self.image is not None):
+            likely = others if len(others) == 1 else []
+        elif not likely and self._is_unlabelled(free):
+            return None
         likely = likely or roles.likely_label(table, others, options.classes)
         if len(likely) > 1:
+            for index in likely:
+                self._refuse_header_as_row(index)
             raise roles.question(table, likely)
         return likely[0] if likely else None
+
+    def _is_unlabelled(self, free: list[int]) -> bool:
+        """Whether the columns are just enough for a sample."""
+        if self.options.shape and math.prod(self.options.shape) in (len(free), len(free) - 1):
+            return math.prod(self.options.shape) == len(free)
+        return bool(roles.square_side(len(free))) and roles.are_one_sample(self.table, free)
 
     @cached_property
     def labels(self) -> list[str] | None:
@@ -171,9 +137,14 @@ class Columns:
         if label is None or not (column := table.column(label)).filled.any():
             return None
         texts, rows = column.distinct
+        self._refuse_header_as_row(label)
+        return [texts[row] for row in rows.tolist()]
+
+    def _refuse_header_as_row(self, label: int) -> None:
+        """A header of years passes for data, but for a label that no other row has."""
+        table, (texts, rows) = self.table, self.table.column(label).distinct
         if not table.header and self.image is None and len(rows) > 9 and 0 not in rows[1:] and not is_number(texts[0]):
             raise UsageError(f"{table.at(0)} looks like a header. Call its {texts[0]!r} column `label`.")
-        return [texts[row] for row in rows.tolist()]
 
     def annotate(self, part: Part, split: str | None) -> Part:
         """`split` is for a table without a column that gives it."""
@@ -203,7 +174,8 @@ class Columns:
     def _decisions(self) -> Iterator[str]:
         table, layout = self.table, self.layout
         if labels := self.one_hot or [index for index in [layout["label"]] if index is not None]:
-            yield f"The label in {table.path.name} is column {some([*map(table.name, labels)], 8)}."
+            names: Any = some([*map(table.name, labels)], 8)
+            yield f"The label in {table.path.name} is {'one-hot in' if self.one_hot else 'column'} {names}."
         for kind, is_text in (("Numbers", False), ("Categories", True)) if layout["text"] else ():
             if names := [
                 table.name(i) for i, text in zip(layout["inputs"], layout["text"] or [], strict=True) if text == is_text

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from eralab.data.readers.base import PIXEL, some, words_of
-from eralab.data.readers.cells import Column
 from eralab.data.readers.table import Table
 from eralab.errors import UsageError
 
@@ -17,26 +16,36 @@ LABELS = ("label", "labels", "target")
 LIKELY_LABELS = ("class", "classname", "category", "digit", "y", "outcome", "diagnosis", "species", "kind", "survived")
 
 
-def identifies(table: Table, column: Column) -> bool:
-    """Whether it names rows or subjects, by its own name or by its values."""
-    name, rows = table.names[column.index] if table.header else "", len(column.cells)
+def identifies(table: Table, index: int, by_value: bool) -> bool:
+    """Whether a column names rows or subjects, as its name tells or, `by_value`, its cells."""
+    column, name, rows = table.column(index), table.names[index] if table.header else "", len(table.cells)
+    if name in (*LABELS, *LIKELY_LABELS):
+        return False
     if not column.is_text and column.whole is None:
         return False
     if re.fullmatch(f"({SUBJECTS})(name)?|({THINGS})(id|no|nr|num|number|code|codenumber)|u?u?id|guid|mrn", name):
         return True
-    if (
-        table.header
-        and column.index == 0
-        and re.fullmatch(r"(unnamed|indexlevel)?0?|index|idx|row|rownames?|no|sn", name)
-    ):
+    if table.header and index == 0 and re.fullmatch(r"(unnamed|indexlevel)?0?|index|idx|row|rownames?|no|sn", name):
         return column.kinds == rows
-    if table.header and "id" in words_of(table.header[column.index]):
+    if table.header and "id" in words_of(table.header[index]):
         return column.kinds >= min(10, rows)  # with fewer values it is a category, as site_id is
+    if not by_value:
+        return False
     if column.is_text:
         return column.kinds > min(50, rows / 2) and column.filled.sum() < 20 * column.kinds and column.kinds > 10
     values = column.whole
     assert values is not None
     return column.kinds == rows >= 50 and bool((np.diff(values) > 0).all() or np.ptp(values) < 2 * rows)
+
+
+def grouping(table: Table, identifiers: Sequence[int]) -> int | None:
+    """Of those whose values repeat, the coarsest: a patient's visits are inside the patient."""
+    repeating = [column for column in map(table.column, identifiers) if 3 <= column.kinds < column.filled.sum()]
+    return min(repeating, key=lambda column: column.kinds + (~column.filled).sum()).index if repeating else None
+
+
+def are_one_hot(table: Table, columns: Sequence[int]) -> bool:
+    return len(columns) > 1 and all({*table.column(index).distinct[0]} <= {"0", "1", "0.0", "1.0"} for index in columns)
 
 
 def pixels(table: Table, columns: Sequence[int]) -> list[int]:
@@ -84,13 +93,14 @@ def likely_label(table: Table, free: Sequence[int], classes: Sequence[str] | Non
     if classes and (matching := [index for index in kinds if kinds[index] == len(classes)]):
         return [index for index in matching if index in ends][-1:] or matching
     words = [index for index in kinds if table.column(index).is_text]
-    if len(words) == 1 and words[0] in ends and 2 not in (kinds[index] for index in kinds if index not in words):
+    if len(words) == 1 and words[0] == free[-1] and list(kinds.values()).count(2) == (kinds[words[0]] == 2):
         return words
-    if not table.header and len(kinds) == 2 and len(free) > 49:  # a corner pixel is nearly constant, or takes any value
+    if len(kinds) == 2 and (beside := [one for one in kinds if are_one_sample(table, [i for i in free if i != one])]):
+        # A corner pixel is nearly constant, or takes almost any value.
         usual = [
-            index for index in kinds if np.bincount(table.column(index).distinct[1]).max() < 0.9 * len(table.cells)
+            index for index in beside if np.bincount(table.column(index).distinct[1]).max() < 0.9 * len(table.cells)
         ]
-        return [index for index in usual if kinds[index] < 3 * min(kinds[one] for one in usual)] or list(kinds)
+        return [index for index in usual if kinds[index] < 3 * min(kinds[one] for one in usual)] or beside
     if len(kinds) == 1 and not any(index in ends and kinds[index] <= 50 for index in kinds):
         raise question(table, list(kinds))
     return list(kinds)

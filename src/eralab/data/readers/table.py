@@ -86,9 +86,11 @@ class Table:
             try:
                 table = arrow_csv.read_csv(
                     self.path,
-                    arrow_csv.ReadOptions(column_names=names, skip_rows=self.last_skipped, block_size=2**24),
-                    arrow_csv.ParseOptions(self.separator, newlines_in_values=True),
-                    arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+                    read_options=arrow_csv.ReadOptions(
+                        column_names=names, skip_rows=self.last_skipped, block_size=2**24
+                    ),
+                    parse_options=arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
+                    convert_options=arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
                 )
                 if not any(compute.any(compute.starts_with(column, ' "')).as_py() for column in table.columns):
                     return table
