@@ -21,6 +21,13 @@ from eralab.inference.scoring import own_data
 
 from measuring import header, peak_megabytes, python, row
 
+TIMED = """
+import time
+{imports}
+path, began = {path!r}, time.perf_counter()
+{work}
+print(time.perf_counter() - began)
+"""
 READERS = {
     "pandas.read_csv": ("import pandas", "pandas.read_csv(path)"),
     "eralab": (
@@ -60,7 +67,7 @@ def reading(scratch):
         frame.assign(customer_id=np.arange(count) // 2).to_csv(file, index=False)
         cells = []
         for imports, work in READERS.values():
-            timed = f"{imports}; import time; path = {str(file)!r}; t = time.perf_counter(); {work}; print(time.perf_counter() - t)"
+            timed = TIMED.format(imports=imports, path=str(file), work=work)
             os.environ["ERALAB_CACHE"] = tempfile.mkdtemp(dir=scratch)
             seconds = float(python("-c", timed))
             os.environ["ERALAB_CACHE"] = tempfile.mkdtemp(dir=scratch)

@@ -19,7 +19,6 @@ from eralab.console import (
     describe_values,
     layer_table,
     printable,
-    spreadsheet_text,
     tell,
     terminal,
 )
@@ -28,7 +27,6 @@ from eralab.errors import RunError, UsageError
 from eralab.runs.files import replacing
 
 Arguments = argparse.Namespace
-OUTPUT_COLUMNS = ("input", "label", "confidence")
 
 
 def train(application: Callable[[], None], arguments: Sequence[str]) -> None:
@@ -101,38 +99,24 @@ def evaluate(arguments: Arguments) -> None:
 
 
 def predict(arguments: Arguments) -> None:
-    """label images, folders of them, or the rows of a .csv or .npz file"""
+    """label images, folders of them, or the rows of a table or an array"""
     output = arguments.output and _output(arguments.output, ".csv")
     model = api.Run(arguments.run, arguments.trust).model()
     from eralab.inference import predicting
 
     if output:
         predicting.check_output(output, model, arguments.inputs)
-    layout, states = model.spec.layout, Counter[str]()
-    carried = [] if not layout or layout["identifier"] is None else [layout["header"][layout["identifier"]] or "id"]
-    heading = [
-        "input",
-        *(f"input {name}" if name in OUTPUT_COLUMNS else name for name in carried),
-        "label",
-        "confidence",
-    ]
-    heading += [f"p({name})" if name in heading else name for name in model.spec.classes]
+    states: Counter[str] = Counter()
+    table = predicting.PredictionTable(model.spec)
     with ExitStack() as stack:
         file = codecs.getwriter("utf-8")(stack.enter_context(replacing(output))) if output else sys.stdout
         writer, brief = csv.writer(file, lineterminator="\n"), not output and sys.stdout.isatty()
         for one in predicting.predict(model, arguments.inputs, arguments.raw):
             if not (states or brief):
-                writer.writerow(map(spreadsheet_text, heading))
+                writer.writerow(table.heading)
             _note(one.input, one.state, one.problem, states)
             if not brief:
-                chances = [
-                    f"{chance:.6f}" for chance in (one.confidence, *one.probabilities.values()) if chance is not None
-                ]
-                cells = [
-                    *map(spreadsheet_text, (one.input, *[one.identifier or ""] * len(carried), one.label or "")),
-                    *chances,
-                ]
-                writer.writerow(cells + [""] * (len(heading) - len(cells)))
+                writer.writerow(table.row(one))
             elif one.label is not None:
                 print(printable(f"{one.identifier or one.input}: {one.label} ({one.confidence:.1%})"))
     _sum_up(states)

@@ -1,6 +1,5 @@
 """From what Hydra has composed to a checked configuration, and from Hydra's errors to short ones."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -25,7 +24,7 @@ from eralab.errors import UsageError, require, suggest
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # a wheel, or a checkout
-PACKAGE_LINE = re.compile(rb"\s*#\s*@package +_global_\s*$", re.MULTILINE)
+PACKAGE_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*#\s*@package +_global_\s*$", re.MULTILINE)
 HYDRA_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError)
 
 # Some Windows editors begin a file with a byte-order mark, behind which Hydra would miss the line `# @package`.
@@ -139,9 +138,7 @@ def check_package_line(overrides: Sequence[str]) -> None:
     """Without it, Hydra would put an experiment's keys under `experiment`, where nothing reads them."""
     chosen = [text.removesuffix(".yaml") for text in overrides]
     for file in CONF.glob("experiment/*.yaml"):
-        if f"experiment={file.stem}" in chosen and not PACKAGE_LINE.match(
-            file.read_bytes().removeprefix(codecs.BOM_UTF8)
-        ):
+        if f"experiment={file.stem}" in chosen and not PACKAGE_LINE.match(file.read_bytes()):
             raise UsageError(f"{file} must begin `# @package _global_`, on a line of its own, before any comment.")
 
 

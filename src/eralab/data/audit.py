@@ -31,16 +31,15 @@ def leaks(rows: Array, labels: Array, encoding: Encoding) -> list[str]:
     """Columns by whose value alone, looked up in half of the rows, the other half's classes are nearly all right."""
     chosen = np.random.RandomState(0).permutation(len(rows))[:20_000]
     known, asked, found = chosen[::2], chosen[1::2], []
-    for column, values in zip(encoding, rows.T, strict=True) if len(asked) >= 10 else ():
+    if len(asked) < 10:
+        return []
+    sizes = np.bincount(labels[asked])
+    for column, values in zip(encoding, rows.T, strict=True):
         ordered = known[np.argsort(values[known], stable=True)]
-        right = (
-            labels[ordered[np.searchsorted(values[ordered], values[asked]).clip(max=len(ordered) - 1)]] == labels[asked]
-        )
-        sizes = np.bincount(labels[asked])
-        if (np.bincount(labels[asked], right)[sizes > 0] / sizes[sizes > 0]).mean() >= NEARLY_PERFECT:
+        neighbours = ordered[np.searchsorted(values[ordered], values[asked]).clip(max=len(ordered) - 1)]
+        right = np.bincount(labels[asked], labels[neighbours] == labels[asked])
+        if (right[sizes > 0] / sizes[sizes > 0]).mean() >= NEARLY_PERFECT:
             found.append(column["name"])
-    return (
-        [f"{some(found)} alone predicts the label almost perfectly. If that is a leak, use data.ignore."]
-        if found
-        else []
-    )
+    return [
+        f"{name} alone predicts the label almost perfectly. If that is a leak, use data.ignore." for name in found[:5]
+    ]

@@ -34,18 +34,17 @@ def local(
     if not path:
         raise UsageError("Say where the data is, with data.path=PATH.")
     options = Options(
-        tuple(shape) if shape else None,
-        channels,
-        label,
-        model_size,
-        None,
-        ignore or (),
-        keep or (),
-        group,
-        skip_unreadable,
+        shape=tuple(shape) if shape else None,
+        channels=channels,
+        label=label,
+        model_size=model_size,
+        ignore=ignore or (),
+        keep=keep or (),
+        group=group,
+        skip_unreadable=skip_unreadable,
     )
-    if format_1 := bool(trained and not trained.audited):
-        assert trained is not None
+    format_1 = trained is not None and not trained.audited
+    if trained and format_1:
         options = replace(options, group=None, deep=False, columns=trained.columns, classes=trained.classes)
     splits, stored = read_splits(Path(path), options, [str(name) for name in classes] if classes else None)
     if stored.layout is None and (ignore or keep or group not in ("auto", None)):

@@ -235,9 +235,8 @@ class Dataset:
             if asked and name in whole.splits:
                 raise UsageError(f"The data has a {name} split of its own, so data.{name}_fraction would be ignored.")
             if asked != 0 and name not in whole.splits:
-                rest, held = whole.train.hold_out(
-                    asked * len(self.train) / len(whole.train) if asked else 1 / HELD_OUT, seed
-                )
+                part = asked * len(self.train) / len(whole.train) if asked else 1 / HELD_OUT
+                rest, held = whole.train.hold_out(part, seed)
                 note = f"{len(held):,} training samples became the {name} split, by data.split_seed={seed}."
                 whole = replace(whole, **{"train": rest, name: held}, notes=[*whole.notes, note])  # type: ignore[arg-type]
         return whole
@@ -264,10 +263,12 @@ class Dataset:
         for name, split in self.splits.items():
             if name != "train" and (twins := int(torch.isin(split.digests, self.train.digests).sum())):
                 found.append(f"{twins:,} of the {len(split):,} {name} samples are identical to training samples.")
-        for name, split in self.splits.items() if self.train.groups is not None else ():
-            groups: Any = split.groups
-            if name != "train" and (shared := int((torch.isin(groups, self.train.groups) & (groups >= 0)).sum())):  # type: ignore[arg-type]
-                found.append(f"{shared:,} of the {len(split):,} {name} samples share a group with training samples.")
+            if name != "train" and split.groups is not None and self.train.groups is not None:
+                shared = int(torch.isin(split.groups[split.groups >= 0], self.train.groups).sum())
+                if shared:
+                    found.append(
+                        f"{shared:,} of the {len(split):,} {name} samples share a group with training samples."
+                    )
         counts = self.train.labels.bincount(minlength=len(self.classes)).tolist()
         if absent := [name for name, count in zip(self.classes, counts, strict=True) if not count]:
             found.append(f"{len(absent)} classes have no training sample: {', '.join(absent[:10])}.")

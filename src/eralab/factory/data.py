@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from eralab.data.external import ExternalData
 
+# The keys that every `data` has.
 COMMON = (
     "batch_size",
     "shuffle",
@@ -30,7 +31,7 @@ COMMON = (
     "folds",
     "fold",
     "augment",
-)  # keys that every `data` has
+)
 
 _sources: dict[str, Dataset] = {}
 _prepared: dict[str, Data] = {}

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from itertools import chain, count, groupby, islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,13 +38,19 @@ def as_paths(inputs: Paths) -> list[Path]:
 
 
 def reader_options(model: Trained, labelled: bool = False) -> Options:
-    own = model.config.data.arguments
-    label = own.get("label") if labelled else None
-    spec = model.spec
-    options = Options(None if spec.encoding else spec.shape, own.get("channels", "auto"), label, deep=spec.deep)
-    options = replace(options, ignore=own.get("ignore") or (), skip_unreadable=own.get("skip_unreadable", False))
-    group = own.get("group", "auto") if spec.audited else None
-    return replace(options, group=group, layout=spec.layout, columns=spec.columns, classes=spec.classes)
+    own, spec = model.config.data.arguments, model.spec
+    return Options(
+        shape=None if spec.encoding else spec.shape,
+        channels=own.get("channels", "auto"),
+        label=own.get("label") if labelled else None,
+        ignore=own.get("ignore") or (),
+        group=own.get("group", "auto") if spec.audited else None,
+        skip_unreadable=own.get("skip_unreadable", False),
+        deep=spec.deep,
+        layout=spec.layout,
+        columns=spec.columns,
+        classes=spec.classes,
+    )
 
 
 def batches(model: Trained, inputs: Paths, raw: bool) -> Iterator[tuple[list[Sample], Tensor | None]]:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eralab.console import spreadsheet_text
+from eralab.data.loader import Spec
 from eralab.data.readers.finding import find
 from eralab.data.readers.images import State
 from eralab.errors import UsageError
@@ -29,6 +31,27 @@ class Prediction(NamedTuple):
     state: State
     problem: str | None  # why it is unreadable
     identifier: str | None = None  # from the table's column that identifies its rows
+
+
+class PredictionTable:
+    """Predictions as a spreadsheet's cells. No two columns have one name."""
+
+    def __init__(self, spec: Spec) -> None:
+        names = ["input", "label", "confidence"]
+        self.identified = False
+        if spec.layout and spec.layout["identifier"] is not None:
+            name = spec.layout["header"][spec.layout["identifier"]] or "id"
+            names.insert(1, f"input {name}" if name in names else name)
+            self.identified = True
+        names += [f"p({name})" if name in names else name for name in spec.classes]
+        self.heading = [spreadsheet_text(name) for name in names]
+
+    def row(self, one: Prediction) -> list[str]:
+        texts = [one.input, one.identifier, one.label] if self.identified else [one.input, one.label]
+        cells = [spreadsheet_text(text or "") for text in texts]
+        if one.confidence is not None:
+            cells += [f"{chance:.6f}" for chance in (one.confidence, *one.probabilities.values())]
+        return cells + [""] * (len(self.heading) - len(cells))
 
 
 def predict(model: Trained, inputs: Paths, raw: bool = False) -> Iterator[Prediction]:

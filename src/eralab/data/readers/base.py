@@ -177,9 +177,7 @@ def plain(name: str) -> str:
 def input_names(layout: Layout | None) -> list[str] | None:
     """None if names could not tell the inputs apart, or if they are pixels, which their numbers put in order."""
     names = [layout["header"][index] for index in layout["inputs"]] if layout else []
-    usable = (
-        all(names)
-        and len({*map(plain, names)}) == len(names)
-        and not any(re.fullmatch(PIXEL, plain(name)) for name in names)
-    )
-    return names if names and usable else None
+    plain_names = {plain(name) for name in names}
+    if not all(names) or len(plain_names) < len(names) or any(re.fullmatch(PIXEL, name) for name in plain_names):
+        return None
+    return names or None

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -26,10 +25,13 @@ class Columns:
         self.one_hot: list[int] = []  # columns that together are the label
         named = (index for index, name in enumerate(table.names) if name in ("split", "set", "subset"))
         self.split = next((index for index in named if split_named(table.head[0][index])), None)
-        follows = options.layout and options.layout["text"] is not None and image is None
-        self.layout = self._follow(options.layout) if follows and options.layout else self._decide()
+        if options.layout and options.layout["text"] is not None and image is None:
+            self.layout = self._follow(options.layout)
+        else:
+            self.layout = self._decide()
 
     def _follow(self, model: Layout) -> Layout:
+        """By name. Without names, by position: all the columns, all but the label, or the inputs alone."""
         table, names = self.table, [plain(name) for name in model["header"]]
         places: dict[int | None, int]
         if table.header and any(names) and len({names[index] for index in model["inputs"]}) == len(model["inputs"]):
@@ -149,11 +151,8 @@ class Columns:
     def annotate(self, part: Part, split: str | None) -> Part:
         """`split` is for a table without a column that gives it."""
         table, layout = self.table, self.layout
-        part.labels, part.splits, part.layout = (
-            self.labels if self.labelled else None,
-            [split] * len(table.cells),
-            layout,
-        )
+        part.labels = self.labels if self.labelled else None
+        part.splits, part.layout = [split] * len(table.cells), layout
         if self.split is not None:
             texts, rows = table.column(self.split).distinct
             if odd := [number for number, text in enumerate(texts) if not split_named(text)]:
@@ -173,44 +172,41 @@ class Columns:
 
     def _decisions(self) -> Iterator[str]:
         table, layout = self.table, self.layout
-        if labels := self.one_hot or [index for index in [layout["label"]] if index is not None]:
-            names: Any = some([*map(table.name, labels)], 8)
-            yield f"The label in {table.path.name} is {'one-hot in' if self.one_hot else 'column'} {names}."
-        for kind, is_text in (("Numbers", False), ("Categories", True)) if layout["text"] else ():
-            if names := [
-                table.name(i) for i, text in zip(layout["inputs"], layout["text"] or [], strict=True) if text == is_text
-            ]:
+        if self.one_hot:
+            yield f"The label in {table.path.name} is one-hot in {some([*map(table.name, self.one_hot)], 8)}."
+        elif layout["label"] is not None:
+            yield f"The label in {table.path.name} is column {table.name(layout['label'])}."
+        if self.image is not None:
+            yield f"The inputs are the images of column {table.name(self.image)}."
+        elif layout["text"] is None:
+            yield f"The {len(layout['inputs']):,} numbers of a row are one sample."
+        for kind, wanted in (("Numbers", False), ("Categories", True)):
+            if names := [table.name(index) for index, is_text in self._typed_inputs if is_text == wanted]:
                 yield f"{kind} as inputs: {some(names, 12)}."
-        if layout["text"] is None:
-            yield (
-                f"The inputs are the images of column {table.name(self.image)}."
-                if self.image is not None
-                else f"The {len(layout['inputs']):,} numbers of a row are one sample."
-            )
         for reason in dict.fromkeys(self.left_out.values()):
             names = [table.name(index) for index in self.left_out if self.left_out[index] == reason]
             yield f"Left out, as {reason}: {some(names, 8)}."
         if layout["group"] is not None:
             yield f"Rows with the same {table.name(layout['group'])} stay in one split."
 
+    @property
+    def _typed_inputs(self) -> list[tuple[int, bool]]:
+        """Each feature's column, and whether it is text. Pixels and signals have no features."""
+        return list(zip(self.layout["inputs"], self.layout["text"] or [], strict=False))
+
     def part(self, split: str | None) -> Part:
-        part = Part(
-            self.table.path,
-            self._features if self.layout["text"] else self._samples,
-            None,
-            [],
-            self.table.at,
-            self.table.places,
-        )
-        for index, is_text in zip(self.layout["inputs"], self.layout["text"] or [], strict=False):
-            part.words.update(map(category, self.table.column(index).distinct[0]) if is_text else ())
+        table, chunks = self.table, self._features if self.layout["text"] else self._samples
+        part = Part(table.path, chunks, None, [], table.at, table.places)
+        for index, is_text in self._typed_inputs:
+            if is_text:
+                part.words.update(map(category, table.column(index).distinct[0]))
         return self.annotate(part, split)
 
     def _features(self) -> Iterator[Array]:
         """In float64, with gaps and with categories as codes. They are encoded once the training rows are known."""
-        columns = [self.table.column(index) for index in self.layout["inputs"]]
+        column = self.table.column
         values = [
-            one.codes() if text else one.numbers() for one, text in zip(columns, self.layout["text"] or [], strict=True)
+            column(index).codes() if is_text else column(index).numbers() for index, is_text in self._typed_inputs
         ]
         step = max(CHUNK // len(values), 1)
         for start in range(0, len(values[0]), step):

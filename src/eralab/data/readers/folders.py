@@ -55,11 +55,8 @@ def _by_folder(images: list[Steps], classes: Sequence[str] | None) -> Placement 
         return under_split
     if deep and all(split_named(name) for name in {steps[1] for steps in images if len(steps) > 2}):
         return lambda steps: (steps[0], split_named(steps[1])) if len(steps) > 2 else None
-    if (
-        len(deep) > 1
-        and all(re.fullmatch(PARTS, name, re.IGNORECASE) for name in tops)
-        and set(tops) != set(classes or ())
-    ):
+    are_parts = all(re.fullmatch(PARTS, name, re.IGNORECASE) for name in tops) and set(tops) != set(classes or ())
+    if are_parts and len(deep) > 1:
         return lambda steps: (steps[1], None) if len(steps) > 2 else None
     return lambda steps: (steps[0], None) if len(steps) > 1 else None
 
@@ -73,11 +70,9 @@ def _by_file_name(images: list[Steps]) -> Placement:
 
     def prefix(steps: Steps) -> str | None:
         found = re.fullmatch(r"(\D+?)[-._ ]+\(?\d+\)?\.\w+", steps[-1])
-        return (
-            found[1]
-            if found and not (re.fullmatch(CAMERAS, found[1], re.IGNORECASE) or split_named(found[1]))
-            else None
-        )
+        if not found or re.fullmatch(CAMERAS, found[1], re.IGNORECASE) or split_named(found[1]):
+            return None
+        return found[1]
 
     counts = Counter(map(prefix, images))
 

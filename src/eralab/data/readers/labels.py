@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from eralab.data.readers.base import GAPS, is_number, natural, some
 from eralab.errors import UsageError
@@ -41,11 +41,7 @@ def tidied(labels: Sequence[str], place: Callable[[int], str], typed: bool, know
             names[label] = str(int(number)) if number.is_integer() and abs(number) < 2**53 else name
         elif len(name) > 1 and (other := spellings.setdefault(_gist(name), name)) != name:
             raise refuse(label, f"is {name!r} the same class as {other!r}? Spell them alike, or further apart.")
-        elif (
-            (parts := re.split(r" ?[|;, ] ?", name))[1:]
-            and name not in known
-            and len({*parts} & {*names.values()}) == len(parts)
-        ):
+        elif name not in known and _is_list(name, names.values()):
             raise refuse(label, f"{name!r} is several labels, but a sample needs exactly one class.")
     merged = Counter(names.values())
     for label in counts:
@@ -56,6 +52,11 @@ def tidied(labels: Sequence[str], place: Callable[[int], str], typed: bool, know
     if len(counts) > max(len(labels) / 2, 50):
         raise UsageError(f"{place(0)}: {len(labels):,} samples have {len(counts):,} labels. Are these really classes?")
     return [names[label] for label in labels]
+
+
+def _is_list(name: str, others: Iterable[str]) -> bool:
+    parts = re.split(r" ?[|;, ] ?", name)
+    return len(parts) > 1 and len({*parts} & {*others}) == len(parts)
 
 
 def _gist(name: str) -> str:

@@ -31,10 +31,11 @@ def identifies(table: Table, index: int, by_value: bool) -> bool:
         return column.kinds >= min(10, rows)  # with fewer values it is a category, as site_id is
     if not by_value:
         return False
-    if column.is_text:
-        return column.kinds > min(50, rows / 2) and column.filled.sum() < 20 * column.kinds and column.kinds > 10
+    if column.is_text:  # many different texts, each in few rows
+        return column.kinds > max(min(50, rows / 2), 10) and column.filled.sum() < 20 * column.kinds
     values = column.whole
     assert values is not None
+    # Numbers that never repeat, and that rise throughout or fill their range.
     return column.kinds == rows >= 50 and bool((np.diff(values) > 0).all() or np.ptp(values) < 2 * rows)
 
 
@@ -70,15 +71,19 @@ def are_one_sample(table: Table, columns: Sequence[int]) -> bool:
     if square_side(len(columns)) or (len(columns) % 3 == 0 and square_side(len(columns) // 3)):
         return bool(((values >= 0) & (values <= 255)).all() and (values.max() <= 1 or (values == values.round()).all()))
     spreads, changes = values.var(0), np.diff(values, axis=1).var(0)
+    # A signal's neighbours are alike, and no part of it is twenty times as wide as the rest.
     return bool(changes.sum() < spreads.sum() and spreads.max() < 400 * np.median(spreads))
 
 
 def named_label(table: Table, free: Sequence[int]) -> list[int]:
     """A likely name counts only at an end, since a `class` or a `y` among the inputs is common."""
-    if not table.header or (sure := [index for index in free if table.names[index] in LABELS]):
-        return sure if table.header else []
+    if not table.header:
+        return []
+    if sure := [index for index in free if table.names[index] in LABELS]:
+        return sure
     likely = [index for index in free if table.names[index] in LIKELY_LABELS]
-    likely = [index for index in likely if table.names[index] != "y" or "x" not in table.names or len(free) < 3]
+    if "x" in table.names and len(free) > 2:  # y is then a coordinate
+        likely = [index for index in likely if table.names[index] != "y"]
     return likely if len(likely) > 1 or {*likely} & {free[0], free[-1]} else []
 
 

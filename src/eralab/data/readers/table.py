@@ -32,14 +32,12 @@ class Table:
         start = _first_data_row([cells[:width] for _, cells in rows], width)
         if start is None:
             raise UsageError(f"{path} holds no table with rows of data.")
-        full = [row for row in rows[:start] if _filled(row[1]) > max(width / 2, min(width - 1, 1))]
-        has_units = len(full) > 1 and _filled(full[-2][1]) >= max(_filled(full[-1][1]), width - 1, 3)
-        line, names = full[-1 - has_units] if full else (0, [])
+        line, names = _header_row(rows[:start], width)
         self.width = max(width, _width(names))
-        self.header = [name.strip() for name in (names + [""] * self.width)[: self.width]] if names else []
+        self.header = _fitted(names, self.width) if names else []
         self.skipped = [number for number, _ in rows[:start] if number != line]
         self.last_skipped = rows[start - 1][0] if start else 0
-        self.head = [[cell.strip() for cell in (cells + [""] * self.width)[: self.width]] for _, cells in rows[start:]]
+        self.head = [_fitted(cells, self.width) for _, cells in rows[start:]]
 
     @cached_property
     def names(self) -> list[str]:
@@ -126,24 +124,42 @@ class Table:
 
 
 def _first_data_row(rows: list[list[str]], width: int) -> int | None:
-    """The first with numbers or images where the last rows have them or, among words, with one that recurs."""
+    """The first that has numbers or images in the columns where the last rows have them."""
     last = [cells for cells in rows[len(rows) // 2 :] if len(cells) == width]
     typed = [i for i in range(width) if 2 * sum(_is_value(cells[i]) for cells in last) > len(last)]
-    for number, cells in enumerate(rows):
-        if len(cells) < width or _is_header(cells):
-            continue
-        if typed:
-            values = sum(_is_value(cells[i]) for i in typed)
-            gaps = sum(cells[i].strip().casefold() in GAPS for i in typed)
-            titled = values + gaps == len(typed) and _filled(cells) > width / 2 and number > 0 and not values
-            if (values and 2 * (values + gaps) > len(typed) and _filled(cells) > min(width - 1, 1)) or titled:
-                return number
-        elif 2 * _filled(cells) > width and any(
-            cells[i].strip() and cells[i] == later[i] for later in rows[number + 1 :] for i in range(len(later))
-        ):
-            above = [at for at in range(number) if 2 * _filled(rows[at]) > width]
+    candidates = [(number, cells) for number, cells in enumerate(rows) if len(cells) == width and not _is_header(cells)]
+    if not typed:
+        return _first_row_of_words(rows, candidates, width)
+    for number, cells in candidates:
+        values = sum(_is_value(cells[i]) for i in typed)
+        gaps = sum(cells[i].strip().casefold() in GAPS for i in typed)
+        if values and 2 * (values + gaps) > len(typed) and _filled(cells) > min(width - 1, 1):
+            return number
+        if number > 0 and gaps == len(typed) and _filled(cells) > width / 2:  # all its numbers are missing
+            return number
+    return None
+
+
+def _first_row_of_words(rows: list[list[str]], candidates: list[Row], width: int) -> int | None:
+    """A word of the data recurs in its column, and a header's does not."""
+    for number, cells in candidates:
+        recurs = any(
+            cell.strip() and cell == other
+            for later in rows[number + 1 :]
+            for cell, other in zip(cells, later, strict=False)
+        )
+        if recurs and _filled(cells) > width / 2:
+            above = [at for at in range(number) if _filled(rows[at]) > width / 2]
             return above[0] + 1 if above else number
-    return 1 if len(rows) > 1 and not typed else None
+    return 1 if len(rows) > 1 else None
+
+
+def _header_row(above: list[Row], width: int) -> Row:
+    """Of the rows above the data. A title fills few cells, and a row of units no more than the header before it."""
+    full = [row for row in above if _filled(row[1]) > max(width / 2, min(width - 1, 1))]
+    if len(full) > 1 and _filled(full[-2][1]) >= max(_filled(full[-1][1]), width - 1, 3):
+        return full[-2]
+    return full[-1] if full else (0, [])
 
 
 def _is_value(cell: str) -> bool:
@@ -155,6 +171,10 @@ def _is_header(cells: list[str]) -> bool:
     numbers = [cell.strip() for cell in cells if is_number(cell)]
     counting = len(numbers) > 7 and numbers[0] in ("0", "1") and all(map(str.isdecimal, numbers))
     return "label" in map(plain, cells) or (counting and all(int(b) - int(a) == 1 for a, b in pairwise(numbers)))
+
+
+def _fitted(cells: list[str], width: int) -> list[str]:
+    return [cell.strip() for cell in cells[:width]] + [""] * (width - len(cells))
 
 
 def _filled(cells: list[str]) -> int:

@@ -60,14 +60,12 @@ class Source:
             if is_image(table.head[0][index]):
                 return index
         named = [index for index in columns if table.header and FILE_WORDS & {*words_of(table.header[index])}]
+        if not named:
+            return None
         stems = set()
         with suppress(UsageError):  # a folder beside it that cannot be listed
-            if named:
-                stems = {
-                    _key(Path(path).stem)
-                    for path in islice(files_under(self.path.parent), MOST_SEARCHED)
-                    if is_image(path)
-                }
+            nearby = islice(files_under(self.path.parent), MOST_SEARCHED)
+            stems = {_key(Path(path).stem) for path in nearby if is_image(path)}
         found = {index: sum(_key(row[index].rpartition("/")[2]) in stems for row in table.head) for index in named}
         # Numbers may match by chance, so most must. A name needs only one match, as not all files were looked at.
         enough = [i for i in named if found[i] > (len(table.head) / 2 if table.head[0][i].isdecimal() else 0)]
@@ -93,9 +91,8 @@ class Source:
             if not os.path.isfile(found[0]):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
                 found = index().get(_key(name.rpartition("/")[2]), [])
                 for hint in (name.rpartition("/")[0].rpartition("/")[2], self.path.stem):  # test.csv, test_images/
-                    found = [
-                        path for path in found if hint and _key(Path(path).parent.name).startswith(_key(hint))
-                    ] or found
+                    hinted = [path for path in found if hint and _key(Path(path).parent.name).startswith(_key(hint))]
+                    found = hinted or found
             if len(found) != 1:
                 cause = f"could be {some(found)}" if found else f"is not an image in or below {root}"
                 raise UsageError(f"{self.table.at(row, self.image)}: {name!r} {cause}.")
