@@ -85,6 +85,7 @@ def test_normalisation_can_be_given():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_DATA counts mappings only on Linux")
+@pytest.mark.system
 def test_a_set_larger_than_memory_trains_from_the_map():
     """The process may allocate 250 MB beyond its imports, and the data is 400 MB."""
     labels = np.arange(25_000) % 2

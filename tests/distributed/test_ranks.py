@@ -60,6 +60,7 @@ def test_a_convolution_on_two_ranks_draws_no_warning(train, capfd):
     assert "Warning" not in capfd.readouterr().err
 
 
+@pytest.mark.system
 def test_two_torchrun_nodes_share_one_folder_and_seed_and_match_one_process(start, train):
     meeting = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}", "--local-addr=127.0.0.1"]
     command = ["-m", "eralab", "train", *TOY, *AWKWARD, "seed=null"]
@@ -96,6 +97,7 @@ def test_srun_tasks_join_and_validate_with_the_statistics_that_are_saved(start):
 
 
 @pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.system
 def test_a_rank_that_dies_ends_the_job_and_one_device_can_finish_it(start, rank):
     trip = callback("Trip", epoch=1, action="SIGKILL", rank=rank)
     done = finish(start("train", *TOY, "trainer.devices=2", trip, "hydra.run.dir=run"))
@@ -105,6 +107,7 @@ def test_a_rank_that_dies_ends_the_job_and_one_device_can_finish_it(start, rank)
     assert run.resume(["trainer.devices=1"]).summary["status"] == "finished"
 
 
+@pytest.mark.system
 def test_ctrl_c_stops_all_ranks_and_they_resume_to_the_same_bits(start, train):
     options = [*BUSY, "trainer.devices=2"]
     process = start("train", *TOY, *options, callback("Trip", epoch=2, action="wait", rank=1), "hydra.run.dir=run")

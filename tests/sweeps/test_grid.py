@@ -57,6 +57,7 @@ def test_a_failure_is_shown_the_rest_go_on_and_the_same_command_finishes_the_swe
 
 
 @pytest.mark.parametrize("launcher", ["basic", "joblib"])
+@pytest.mark.system
 def test_ctrl_c_stops_the_whole_sweep(launcher, start):
     process = start(
         "train", "-m", *GRID, "seed=range(5)", callback("Trip", epoch=1, action="wait"), *LAUNCHERS[launcher]
@@ -69,6 +70,7 @@ def test_ctrl_c_stops_the_whole_sweep(launcher, start):
     assert len(statuses()) <= 2
 
 
+@pytest.mark.system
 def test_a_pre_empted_submitit_job_is_requeued_and_continues(start, train):
     trip = callback("Trip", epoch=2, action="wait")
     process = start("train", "-m", *GRID, *BUSY, trip, *LAUNCHERS["submitit"])
@@ -80,6 +82,7 @@ def test_a_pre_empted_submitit_job_is_requeued_and_continues(start, train):
     assert_same_run(Run("grid/run"), train(*BUSY))
 
 
+@pytest.mark.system
 def test_with_several_ranks_each_job_trains_and_tests_once_in_one_folder(train, capfd):
     eralab.sweep([*GRID, "trainer=ddp", "optimizer=sgd", "optimizer.lr=0.01,0.1"])
     assert capfd.readouterr().err.count("Test accuracy") == 2

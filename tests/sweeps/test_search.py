@@ -55,6 +55,7 @@ def test_a_failed_trial_is_shown_at_once_and_the_rest_go_on(capsys):
     assert "Winner: found/trial-" in out
 
 
+@pytest.mark.system
 def test_a_killed_search_continues_its_trial_and_keeps_its_budget(start):
     trip = callback("Trip", epoch=1, action="SIGKILL", only="l-002")
     assert finish(start("search", "toy.yaml", FOLDER, trip)).code == -9
@@ -71,6 +72,7 @@ def test_a_killed_search_continues_its_trial_and_keeps_its_budget(start):
         eralab.search("toy.yaml", [FOLDER, "seed=1"])
 
 
+@pytest.mark.system
 def test_several_processes_share_one_budget(start):
     command = ["search", "toy.yaml", FOLDER, "search.trials=5", callback("Trip", epoch=0, action="wait", only="l-000")]
     first = start(*command)

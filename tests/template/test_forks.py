@@ -21,6 +21,7 @@ print("exits", main(["report", "old"]), main(["compare", "old"]))
 
 
 @pytest.mark.parametrize(("part", "exits"), [("reports", "exits 2"), ("sweeps", " 2\n")])
+@pytest.mark.system
 def test_a_tool_can_be_deleted_with_its_line_in_conf(checkout, part, exits):
     pytest.importorskip(f"eralab.{part}")
     shutil.rmtree(checkout / "src/eralab" / part)

@@ -1,7 +1,5 @@
 """From a table's columns to a network's inputs, by what its training rows alone hold. It is stored as plain data."""
 
-import hashlib
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,23 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eralab.data.readers.base import GAPS, Array
+from eralab.data.readers.base import Array, code
 
 MOST_CATEGORIES = 100  # of a column; rarer ones count as unseen
 
 # For each column its `name`, and either its `categories`, or the `fill` of a gap and the `centre` to subtract.
 Encoding = list[dict[str, Any]]
-
-
-def category(text: str) -> str:
-    """Case, spacing and the way of writing an accent make no other category. All gaps are one."""
-    text = " ".join(unicodedata.normalize("NFC", text).casefold().split())
-    return "" if text in GAPS else text
-
-
-def code(text: str) -> float:
-    """A category as a number that float64 holds exactly."""
-    return float(int.from_bytes(hashlib.sha256(text.encode()).digest()[:6]))
 
 
 def fit(rows: Array, names: Sequence[str], text: Sequence[bool], words: Iterable[str]) -> Encoding:

@@ -1,5 +1,6 @@
 """What every reader gives, and how a sample's stored axes become channels and space."""
 
+import hashlib
 import math
 import re
 import unicodedata
@@ -172,6 +173,17 @@ def is_number(cell: str) -> bool:
 def plain(name: str) -> str:
     """A column's name without its case, spaces and signs."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).casefold())
+
+
+def category(text: str) -> str:
+    """Case, spacing and the way of writing an accent make no other category. All gaps are one."""
+    text = " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return "" if text in GAPS else text
+
+
+def code(text: str) -> float:
+    """A category as a number that float64 holds exactly."""
+    return float(int.from_bytes(hashlib.sha256(text.encode()).digest()[:6]))
 
 
 def input_names(layout: Layout | None) -> list[str] | None:

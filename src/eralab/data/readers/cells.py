@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from eralab.data.encoding import category, code
-from eralab.data.readers.base import GAPS, NUMBER, Array
+from eralab.data.readers.base import GAPS, NUMBER, Array, category, code
 from eralab.errors import UsageError
 
 DOUBTFUL = {"\t": ",", " ": ",", ";": ",."}  # under each separator, the marks that may also group thousands

@@ -6,9 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from eralab.data.encoding import category
 from eralab.data.readers import roles
-from eralab.data.readers.base import CHUNK, Array, Layout, Options, Part, is_number, plain, some, split_named
+from eralab.data.readers.base import CHUNK, Array, Layout, Options, Part, category, is_number, plain, some, split_named
 from eralab.data.readers.images import conformed
 from eralab.data.readers.table import Table
 from eralab.errors import UsageError
