@@ -65,6 +65,27 @@ def strangers():
     save_image("set/test/unknown/0.png", INPUTS[0])
 
 
+def annotations():
+    save_all("set/{part}/s{number}.png")
+    write("set/annotations/all.csv", ["patient_id,scan,label", *(f"{n},s{n},{name}" for n, name in enumerate(NAMES))])
+
+
+def same_names():
+    save_all("set/train/{number}.png")
+    save_image("set/test/1.png", INPUTS[0])
+    write("set/trainLabels.csv", ["id,label", *(f"{n},{name}" for n, name in enumerate(NAMES))])
+
+
+def stray_split():
+    save_all("set/{name}/{number}.png")
+    save_image("set/test_images/0.png", INPUTS[0])
+
+
+def wrapped():
+    save_all("set/dataset/{name}/{number}.png")
+    save_image("set/single_prediction/0.png", INPUTS[0])
+
+
 def hugging_face():
     Path("set/data").mkdir(parents=True)
     files = [io.BytesIO() for _ in INPUTS]
@@ -84,7 +105,21 @@ def arrays():
 
 
 @pytest.mark.parametrize(
-    "layout", [contest, parts, file_names, one_hot, wrong_folders, strangers, hugging_face, arrays]
+    "layout",
+    [
+        contest,
+        parts,
+        file_names,
+        one_hot,
+        wrong_folders,
+        strangers,
+        annotations,
+        same_names,
+        stray_split,
+        wrapped,
+        hugging_face,
+        arrays,
+    ],
 )
 def test_a_published_layout_reads_like_class_folders(layout):
     layout()
@@ -160,3 +195,17 @@ def test_a_cache_that_cannot_be_locked_is_still_read():
     lock.unlink(missing_ok=True)
     lock.mkdir()  # permissions would not stop a test that runs as root
     assert read("set") == whole
+
+
+def test_a_table_of_labels_in_another_encoding_is_refused_and_not_passed_over():
+    save_all("set/{part}/{number}.png")
+    Path("set/labels.csv").write_bytes("file,label\n0.png,chèvre\n1.png,chat\n".encode("cp1252"))
+    with pytest.raises(UsageError, match="is not UTF-8"):
+        local("set")
+
+
+def test_classes_may_be_called_images_of_something_and_a_column_needs_a_table():
+    save_all("set/{name}_images/{number}.png")
+    assert list(local("set").classes) == ["ant_images", "bee_images", "cow_images"]
+    with pytest.raises(UsageError, match="no table was read"):
+        local("set", label="kind")

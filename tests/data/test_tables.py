@@ -182,6 +182,9 @@ def test_no_group_is_ever_parted_and_no_sample_lost(pairs, seed):
         (None, lambda n: [n % 60, *(n / k for k in range(3, 51)), int(n % 25 == 0)], r"0 \(60 values\), 49"),
         (["UserId", "Stayed", "Spend", "Calls"], lambda n: [n, n % 2, n / 7, n % 4], "Stayed .*, Calls"),
         (["survived", "class", "fare"], lambda n: [n % 2, n % 3, n / 7], "survived .*, class"),
+        (["category", "sum", "fraud"], lambda n: ["abc"[n % 3], n / 7, int(n % 25 == 0)], "category .*, fraud"),
+        (["a", "grade", "b", "city"], lambda n: [n / 3, n % 3, n / 7, "uvwx"[n % 4]], "grade .*, city"),
+        (["a", "breed", "sex"], lambda n: [n / 3, f"b{n % 60}", "mf"[n % 2]], "breed .*, sex"),
     ],
 )
 def test_a_label_that_is_not_plain_is_asked_for(header, row, asked):
@@ -249,3 +252,90 @@ def test_a_run_of_format_1_reads_its_table_as_it_did():
     assert (run.model().spec.shape, run.model().spec.classes) == ((1, 33), ["3", "7"])
     assert run.evaluate()["acc"] == run.summary["test/acc"]
     assert len(list(run.predict("wide.csv"))) == 60
+
+
+def noise(n):
+    return round(float(np.sin(n * 12.9898) * 43758 % 1), 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("PID", "{}"), ("patient_nbr", "{}"), ("USUBJID", "{}"), ("take", "rec{}"), ("Versuchsperson", "{}")],
+)
+def test_a_subject_is_known_by_its_name_or_by_its_values(name, value):
+    rows = [[value.format(n // 25), noise(n), n // 25 % 2] for n in range(600)]
+    layout = local(str(table("t.csv", [name, "level", "label"], rows))).layout
+    assert (layout["inputs"], layout["group"]) == ([1], 0)
+
+
+@pytest.mark.parametrize("name", ["Unnamed: 0", "__index_level_0__"])
+def test_an_index_of_pandas_is_no_input_wherever_it_stands(name):
+    rows = [[noise(n), n % 2, n * 37 % 1009] for n in range(100)]
+    assert local(str(table("t.csv", ["level", "label", name], rows))).layout["inputs"] == [0]
+
+
+def test_of_two_identifiers_the_subject_groups_and_otherwise_it_is_a_question():
+    rows = [[n // 12, n % 12, noise(n), n % 2] for n in range(360)]
+    assert local(str(table("t.csv", ["patient_id", "visit_id", "level", "label"], rows))).layout["group"] == 0
+    with pytest.raises(UsageError, match=r"whose rows must stay in one split. It could be store_id, item_id"):
+        local(str(table("t.csv", ["store_id", "item_id", "level", "label"], rows)))
+    layout = local("t.csv", group="store_id", keep="store_id").layout
+    assert (layout["group"], layout["inputs"]) == (0, [0, 2])
+
+
+def test_categories_named_like_subjects_and_numbers_with_dashes_are_inputs():
+    rows = [[["new", "old", "vip"][n % 3], n % 5 % 2, noise(n) if n % 5 else "-", n % 2] for n in range(200)]
+    layout = local(str(table("t.csv", ["customer", "member", "level", "label"], rows))).layout
+    assert (layout["inputs"], layout["text"], layout["group"]) == ([0, 1, 2], [True, False, False], None)
+
+
+def test_a_rare_class_within_groups_reaches_every_split():
+    rows = [[n // 10, noise(n), int(n % 30 == 9)] for n in range(600)]
+    dataset = local(str(table("t.csv", ["patient_id", "level", "label"], rows)))
+    for seed in range(5):
+        assert [int(split.labels.sum()) for split in dataset.completed(seed).splits.values()] == [16, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "value", [lambda n, k: 1 + int(noise(n) * 3 + noise(n * k) * 2), lambda n, k: noise(n) + noise(k) * 200]
+)
+def test_numbered_ratings_and_genes_are_no_image_and_no_signal(value):
+    for width in (40, 49):
+        rows = [[*(value(n, k) for k in range(width)), n % 2] for n in range(60)]
+        path = table("t.csv", [*(f"Q{k}" for k in range(width)), "label"], rows)
+        assert local(str(path)).train.inputs.shape[1:] == (width,)
+
+
+def test_an_array_of_columns_in_different_units_is_features():
+    np.savez(
+        "set.npz", x=np.random.default_rng(0).normal(size=(50, 40)) * np.geomspace(1, 1e5, 40), y=np.arange(50) % 2
+    )
+    assert local("set.npz").train.inputs.shape[1:] == (40,)
+
+
+@pytest.mark.parametrize("header", ['"a" "b" "c" "Species"', "row 0 1 2 target"])
+def test_the_headers_of_r_and_of_pandas_name_the_right_columns(header):
+    rows = [f'"{n + 1}" {noise(n):.3f} {noise(n + 99):.3f} {noise(n + 199):.3f} "{"xy"[n % 2] * 2}"' for n in range(60)]
+    dataset = local(str(write("t.txt", [header, *rows])))
+    assert (len(dataset.train), dataset.layout["inputs"], dataset.layout["label"]) == (60, [1, 2, 3], 4)
+
+
+def test_other_files_follow_training_in_names_gaps_and_spelling_or_are_doubted(capsys):
+    header = ["patient_id", "CD4+", "CD4-", "flag", "size", "label"]
+    rows = [
+        [n // 2, noise(n), noise(-n), n % 3 == 0, ["1", "2", "3+"][n % 7 % 3], int(noise(n) > 0.5)] for n in range(99)
+    ]
+    run = train(table("t.csv", header, rows), "schedule.epochs=1")
+
+    def answers(names, rows):
+        return [one.probabilities for one in run.predict(table("new.csv", names, rows))]
+
+    expected = answers(header[:5], [[7, "", "", "", ""], [8, 0.9, 0.1, True, "2"]])
+    assert len(expected) == 2
+    assert answers(["CD4-", "CD4+", "size", "flag"], [["?", "?", "?", "?"], [0.1, 0.9, "2.0", 1]]) == expected
+
+    capsys.readouterr()
+    run.evaluate(data=table("more.csv", header, [[row[0], 2.5, row[2], "ja", *row[4:]] for row in rows]))
+    said = capsys.readouterr().err
+    assert "Most values of flag are none of training's: 0, 1." in said
+    assert "of the 99 samples share a group with training samples" in said

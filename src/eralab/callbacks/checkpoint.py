@@ -65,6 +65,8 @@ class Checkpoint(LateCallback):
         own = {"format": FORMAT, "config": run.job.config.model_dump(), "data": asdict(run.data.spec)}
         if isinstance(run.data, Data):  # so that `eval --data` knows the training samples, whatever became of them
             own["trained_on"] = run.data.splits["train"].digests
+            if (groups := run.data.splits["train"].groups) is not None:
+                own["trained_groups"] = groups[groups >= 0].unique()
         checkpoint["eralab"] = own
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -1,8 +1,8 @@
-"""What to know of a user's data before trusting a score on it. It looks at training samples alone."""
+"""What to know of a user's data before trusting a score on it. Leaks are sought in training samples alone."""
 
 import numpy as np
 
-from eralab.data.encoding import Encoding
+from eralab.data.encoding import MOST_CATEGORIES, Encoding
 from eralab.data.readers.base import Array, some
 from eralab.data.splits import Dataset
 
@@ -25,6 +25,15 @@ def gap_lines(rows: Array, encoding: Encoding) -> list[str]:
         f"{column['name']} {count:,}" for column, count in zip(encoding, np.isnan(rows).sum(0), strict=True) if count
     ]
     return [f"Gaps in training rows, filled with their median: {some(gaps, 8)}."] if gaps else []
+
+
+def unseen_lines(indexed: Array, encoding: Encoding) -> list[str]:
+    """A file that spells its categories otherwise would get poor answers without a word."""
+    return [
+        f"Most values of {column['name']} are none of training's: {some(column['categories'], 6)}."
+        for column, values in zip(encoding, indexed.T, strict=True)
+        if "categories" in column and len(column["categories"]) < MOST_CATEGORIES and (values < 0).mean() > 0.5
+    ]
 
 
 def leaks(rows: Array, labels: Array, encoding: Encoding) -> list[str]:

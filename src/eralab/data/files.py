@@ -23,8 +23,8 @@ def local(
     label: str | int | None = None,
     classes: Sequence[str | int] | None = None,
     handwriting: bool | None = None,
-    ignore: Sequence[str | int] | None = None,
-    keep: Sequence[str | int] | None = None,
+    ignore: Sequence[str | int] | str | int | None = None,
+    keep: Sequence[str | int] | str | int | None = None,
     group: str | int | None = "auto",
     skip_unreadable: bool = False,
     model_size: tuple[int, ...] | None = None,
@@ -38,8 +38,8 @@ def local(
         channels=channels,
         label=label,
         model_size=model_size,
-        ignore=ignore or (),
-        keep=keep or (),
+        ignore=listed(ignore),
+        keep=listed(keep),
         group=group,
         skip_unreadable=skip_unreadable,
     )
@@ -47,8 +47,9 @@ def local(
     if trained and format_1:
         options = replace(options, group=None, deep=False, columns=trained.columns, classes=trained.classes)
     splits, stored = read_splits(Path(path), options, [str(name) for name in classes] if classes else None)
-    if stored.layout is None and (ignore or keep or group not in ("auto", None)):
-        raise UsageError(f"data.ignore, keep and group name a table's columns, but no table was read in {path}.")
+    names_columns = options.ignore or options.keep or group not in ("auto", None) or label is not None
+    if stored.layout is None and names_columns and not format_1:
+        raise UsageError(f"data.label, ignore, keep and group name a table's columns, but no table was read in {path}.")
     if None in splits and "train" in splits:
         raise UsageError(f"Some samples in {path} belong to a split and some to none.")
     if not (train := splits.get("train") or splits.get(None)):
@@ -66,6 +67,10 @@ def local(
         deep=not format_1,
         audited=not format_1,
     )
+
+
+def listed(columns: Sequence[str | int] | str | int | None) -> tuple[str | int, ...]:
+    return (columns,) if isinstance(columns, str | int) else tuple(columns or ())
 
 
 def read_splits(

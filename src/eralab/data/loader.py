@@ -207,7 +207,9 @@ def encoded(split: Split, columns: Encoding) -> Split:
     inputs = torch.cat([encoding.encode(encoding.indexed(chunk.numpy(), columns), columns) for chunk in split.chunks()])
     if not inputs.isfinite().all():
         raise UsageError("The table holds a number beyond the range of float32.")
-    return Split(inputs, split.labels, split.digests)
+    made = Split(inputs, split.labels, split.digests)
+    made.groups = split.groups
+    return made
 
 
 def fitting_batch_size(samples: int) -> int:

@@ -136,12 +136,14 @@ class Split:
         return "samples" if self.groups is None else "groups"
 
     def _dealing_order(self, seed: int) -> Tensor:
-        """Each sample's turn, when they are dealt out class by class. A group goes as one, by its first sample."""
+        """Each sample's turn, when they are dealt out class by class. A group goes as one, by its rarest class."""
         if self.groups is None:
             return self.shuffled_by_class(seed).argsort()
         keys = self.groups.where(self.groups >= 0, -1 - torch.arange(len(self)))
-        _, firsts, group = np.unique(keys.numpy(), return_index=True, return_inverse=True)
-        return self.subset(torch.from_numpy(firsts)).shuffled_by_class(seed).argsort()[group]
+        _, group = keys.unique(return_inverse=True)
+        rare_first = self.labels.bincount()[self.labels].argsort(stable=True)
+        _, firsts = np.unique(group[rare_first].numpy(), return_index=True)
+        return self.subset(rare_first[firsts]).shuffled_by_class(seed).argsort()[group]
 
     def fraction(self, part: float, seed: int) -> "Split":
         """That part of each class, and at least one sample of it. A smaller part lies inside a larger one."""

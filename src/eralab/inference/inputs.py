@@ -11,7 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from eralab.console import printable, tell
+from eralab.data.audit import unseen_lines
 from eralab.data.encoding import indexed
+from eralab.data.files import listed
 from eralab.data.loader import Spec
 from eralab.data.readers.base import TABLES, Array, Options, Part
 from eralab.data.readers.finding import open_table
@@ -43,7 +46,7 @@ def reader_options(model: Trained, labelled: bool = False) -> Options:
         shape=None if spec.encoding else spec.shape,
         channels=own.get("channels", "auto"),
         label=own.get("label") if labelled else None,
-        ignore=own.get("ignore") or (),
+        ignore=listed(own.get("ignore")),
         group=own.get("group", "auto") if spec.audited else None,
         skip_unreadable=own.get("skip_unreadable", False),
         deep=spec.deep,
@@ -90,6 +93,8 @@ def _sources(path: Path, options: Options) -> Iterable[Any]:
     elif path.suffix.lower() in TABLES:
         table = open_table(path, options)
         part = table.part(options, None, labelled=False)
+        for note in table.table.notes:
+            tell(printable(note), "yellow")
         yield from [part] if table.image is None else zip_longest(table.files, part.identifiers or [])
     elif is_idx(path.name):
         yield idx_part(path, None, None, options)
@@ -110,6 +115,8 @@ def _from_arrays(part: Part, spec: Spec, raw: bool) -> Iterator[Sample]:
                     f"{part.place(0)} has {chunk[0].size} numbers, but the model takes {len(spec.encoding)}."
                 )
             chunk = indexed(chunk.reshape(len(chunk), -1).astype(np.float64), spec.encoding).numpy()
+            for line in () if done else unseen_lines(chunk, spec.encoding):
+                tell(printable(line), "yellow")
         for index, values in enumerate(chunk, done):
             sample = Sample(next(names), values, identifier=part.identifiers[index] if part.identifiers else None)
             blank = spec.form and not raw and values.min() == values.max()

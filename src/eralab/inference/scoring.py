@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from eralab.console import printable, tell
+from eralab.data.audit import unseen_lines
+from eralab.data.encoding import indexed
 from eralab.data.files import read_splits
 from eralab.data.loader import Batch, Data, Loader, encoded
 from eralab.data.readers.images import is_image
@@ -111,5 +114,17 @@ def _other_data(model: Trained, split: str, path: Path, raw: bool, trained_on: T
         raise UsageError(f"Every sample in {path} is a training sample, so a score on them would mean nothing.")
     if spec.form and not raw and any(map(is_image, stored.files)):
         chosen = read_splits(path, replace(options, form=spec.form), spec.classes, fewest_classes=1)[0][name]
+    for line in _doubts(model, given.subset(new)):
+        tell(printable(line), "yellow")
     changed = new & (chosen.digests != given.digests)
     return chosen.subset(new), {"left_out": int((~new).sum()), "brought_to_form": int(changed.sum())}
+
+
+def _doubts(model: Trained, samples: Split) -> list[str]:
+    found = []
+    if columns := model.spec.encoding:
+        found += unseen_lines(indexed(next(samples.chunks()).flatten(1).double().numpy(), columns).numpy(), columns)
+    known = model.checkpoint["eralab"].get("trained_groups")
+    if samples.groups is not None and known is not None and (count := int(torch.isin(samples.groups, known).sum())):
+        found.append(f"{count:,} of the {len(samples):,} samples share a group with training samples.")
+    return found

@@ -30,11 +30,16 @@ NUMBER = "[-+\N{MINUS SIGN}]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?"
 PIXEL = r"(pixel|\d+x)\d+"
 GAPS = ("", "na", "nan", "n/a", "#n/a", "<na>", "null", "?")
 TABLES = (".csv", ".tsv", ".parquet", ".data", ".txt")
+TABLE_FOLDERS = ("annotations", "labels", "meta", "metadata", "csv")  # which lie beside the images that they name
 SPLIT_WORDS = {
     "train": ("train", "training"),
     "val": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing", "t10k"),
 }
+
+
+class NotTextError(UsageError):
+    pass
 
 
 class Layout(TypedDict):
@@ -166,6 +171,18 @@ def narrowed(chunk: Array, place: Callable[[int], str], start: int) -> Array:
     return whole if np.array_equal(whole, chunk) else numbers
 
 
+def are_smooth(rows: Array) -> bool:
+    """Whether neighbouring columns are alike, as in a signal or an image."""
+    steps = np.diff(rows, axis=1)
+    return bool(steps.var(0).sum() < rows.var(0).sum() and np.square(steps).mean() < rows.var())
+
+
+def are_on_one_scale(rows: Array) -> bool:
+    """Whether no column is twenty times as wide as most."""
+    spreads = rows.var(0)
+    return bool(spreads.max() < 400 * np.median(spreads))
+
+
 def is_number(cell: str) -> bool:
     return bool(re.fullmatch(NUMBER, cell.strip()))
 
@@ -178,7 +195,8 @@ def plain(name: str) -> str:
 def category(text: str) -> str:
     """Case, spacing and the way of writing an accent make no other category. All gaps are one."""
     text = " ".join(unicodedata.normalize("NFC", text).casefold().split())
-    return "" if text in GAPS else text
+    text = {"true": "1", "false": "0"}.get(text, text)  # programs write them either way
+    return "" if text in GAPS else re.sub(r"^(\d+)\.0$", r"\1", text)  # pandas writes 2 as 2.0 beside a gap
 
 
 def code(text: str) -> float:

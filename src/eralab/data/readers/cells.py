@@ -13,6 +13,8 @@ from eralab.errors import UsageError
 DOUBTFUL = {"\t": ",", " ": ",", ";": ",."}  # under each separator, the marks that may also group thousands
 GROUPED = r"\D?[1-9][0-9]{0,2}[.,][0-9]{3}"
 DECORATED = r"[-+(]?[$€£¥]? ?-?[0-9][0-9.,'\x{a0}\x{202f} ]*[%$€£¥)]?"  # such as $1,200 and 12%
+DATE = r"[0-9]{1,4}\.[0-9]{1,2}\.[0-9]{1,4}"
+DASHES = ("-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")  # gaps, but only among numbers
 
 
 class Column:
@@ -27,7 +29,11 @@ class Column:
 
     @cached_property
     def filled(self) -> Array:
-        return ~np.asarray(compute.is_in(compute.utf8_lower(self.cells), pa.array(GAPS)))
+        filled = ~np.asarray(compute.is_in(compute.utf8_lower(self.cells), pa.array(GAPS)))
+        dashes = np.asarray(compute.is_in(self.cells, pa.array(DASHES)))
+        if dashes.any() and (self._match(NUMBER) | dashes)[filled].all():
+            filled &= ~dashes
+        return filled
 
     @cached_property
     def kinds(self) -> int:
@@ -38,8 +44,10 @@ class Column:
         """A few words among numbers are mistakes, unless they are a category like the others, such as 3+."""
         if self._clean() is not None:
             return False
-        odd = int((self.filled & ~self._match(DECORATED) & ~self._match(NUMBER)).sum())
         filled = int(self.filled.sum())
+        if 2 * self._match(r"-?[0-9]*[.,][0-9]+").sum() > filled and self.kinds > 12:  # measurements, and some <0.1
+            return False
+        odd = int((self.filled & ~self._match(f"{DECORATED}|{NUMBER}") | self._match(DATE)).sum())
         return odd > 0.1 * filled + 1 or odd == filled > 0 or (odd > 2 and self.kinds <= 12)
 
     @cached_property

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from eralab.data.readers import roles
+from eralab.data.readers import identifiers, roles
 from eralab.data.readers.base import CHUNK, Array, Layout, Options, Part, category, is_number, plain, some, split_named
 from eralab.data.readers.images import conformed
 from eralab.data.readers.table import Table
@@ -22,7 +22,7 @@ class Columns:
         self.trained = options.classes is not None or options.layout is not None
         self.left_out: dict[int, str] = {}  # and why
         self.one_hot: list[int] = []  # columns that together are the label
-        named = (index for index, name in enumerate(table.names) if name in ("split", "set", "subset"))
+        named = (index for index, name in enumerate(table.names) if name in ("split", "set", "subset", "partition"))
         self.split = next((index for index in named if split_named(table.head[0][index])), None)
         if options.layout and options.layout["text"] is not None and image is None:
             self.layout = self._follow(options.layout)
@@ -31,20 +31,21 @@ class Columns:
 
     def _follow(self, model: Layout) -> Layout:
         """By name. Without names, by position: all the columns, all but the label, or the inputs alone."""
-        table, names = self.table, [plain(name) for name in model["header"]]
+        table, header = self.table, model["header"]
         places: dict[int | None, int]
-        if table.header and any(names) and len({names[index] for index in model["inputs"]}) == len(model["inputs"]):
-            places = {index: table.names.index(name) for index, name in enumerate(names) if name in table.names}
+        # Case and signs count only where they alone tell two columns apart, as in CD4+ and CD4-.
+        keys = [key for key in (plain, str) if len({key(header[i]) for i in model["inputs"]}) == len(model["inputs"])]
+        if table.header and any(header) and keys:
+            own = {keys[0](name): place for place, name in reversed(list(enumerate(table.header)))}
+            places = {index: own[keys[0](name)] for index, name in enumerate(header) if keys[0](name) in own}
         else:
-            orders = (
-                range(len(names)),
-                [index for index in range(len(names)) if index != model["label"]],
-                model["inputs"],
-            )
-            order = next((order for order in orders if len(order) == table.width), None)
+            first = int(table.header[:1] == [""] and not any(header))  # past pandas' index
+            everything = range(len(header))
+            orders = (everything, [index for index in everything if index != model["label"]], model["inputs"])
+            order = next((order for order in orders if len(order) == table.width - first), None)
             if order is None:
-                raise UsageError(f"{table.path} has {table.width} columns, but the training table has {len(names)}.")
-            places = {index: place for place, index in enumerate(order)}
+                raise UsageError(f"{table.path} has {table.width} columns, but the training table has {len(header)}.")
+            places = {index: place for place, index in enumerate(order, first)}
         if missing := [model["header"][index] for index in model["inputs"] if index not in places]:
             raise UsageError(f"{table.path} has no column {some(missing)}, which the training data has.")
         label, group, identifier = (places.get(model[key]) for key in ("label", "group", "identifier"))
@@ -57,19 +58,26 @@ class Columns:
         label, group = self._named(options.label), self._named(None if options.group == "auto" else options.group)
         ignored, kept = ({self._named(name) for name in names} - {None} for names in (options.ignore, options.keep))
         self.left_out = {index: "data.ignore says" for index in range(table.width) if index in ignored}
-        free = [index for index in range(table.width) if index not in (self.image, self.split, group, *ignored)]
+        if kept and self.image is not None:
+            raise UsageError(f"The inputs of {table.path} are its images, so data.keep would be ignored.")
+        taken = {self.image, self.split, *ignored, *{group} - kept}
+        free = [index for index in range(table.width) if index not in taken]
         known = self._known_inputs() or roles.pixels(table, free)
         free = [index for index in free if index in known or table.column(index).kinds]
 
-        # Without names, many numbers in a row may begin with anything.
-        suspects = {*free, *self.left_out} - {*known, *kept, label} if table.header or len(free) < 32 else set()
-        identifiers = [index for index in sorted(suspects) if roles.identifies(table, index, by_value=not self.trained)]
-        self.left_out = dict.fromkeys(identifiers, "it identifies rows or subjects") | self.left_out
-        free = [index for index in free if index not in identifiers]
-        group = roles.grouping(table, identifiers) if options.group == "auto" else group
-        identifier = max(identifiers, key=lambda index: table.column(index).kinds, default=group)
-
+        # Among many numbers without names, only the first could be anything else.
+        suspects = sorted({*(free if table.header or len(free) < 32 else free[:1]), *self.left_out})
+        suspects = [index for index in suspects if index not in {*known, *kept, label}]
+        found = [index for index in suspects if identifiers.identifies(table, index, self._cells_tell(index))]
+        free = [index for index in free if index not in found]
         label = self._label(free, known) if label is None else label
+        if options.group == "auto" and self.labelled:
+            group = self._group(found, suspects[:2], label)
+            found += [group] if group is not None and group not in found else []
+        self.left_out = dict.fromkeys(found, "it identifies rows or subjects") | self.left_out
+        free = [index for index in free if index not in found]
+        identifier = max(found, key=lambda index: table.column(index).kinds, default=group)
+
         if self.image is not None:
             return self._layout([], None, label, group, identifier)
         inputs = known or [index for index in free if index != label]
@@ -80,6 +88,22 @@ class Columns:
         if not (inputs := [index for index in inputs if index not in self.left_out]):
             raise UsageError(f"{table.path} has no column left to be an input. data.keep=[COLUMN] keeps one.")
         return self._layout(inputs, [table.column(index).is_text for index in inputs], label, group, identifier)
+
+    def _group(self, found: list[int], leading: list[int], label: int | None) -> int | None:
+        table, group = self.table, identifiers.grouping(self.table, found)
+        if label is None or self.trained:
+            return group
+        if group is None:
+            others = (index for index in leading if index != label)
+            return next((index for index in others if identifiers.is_unnamed_subject(table, index, label)), None)
+        guessed = self.options.label is None and not roles.has_label_name(table, label)
+        if guessed and identifiers.could_be_classes(table, group):
+            raise roles.question(table, sorted([group, label]))
+        return group
+
+    def _cells_tell(self, index: int) -> bool:
+        """Beside images no number is an input, so one that never repeats does no harm."""
+        return not self.trained and (self.image is None or self.table.column(index).is_text)
 
     def _named(self, choice: int | str | None) -> int | None:
         """The column that an option names. A table other than the training one need not have it."""
@@ -110,7 +134,8 @@ class Columns:
             self.one_hot = others
             return None
         if not likely and (known or self.image is not None):
-            likely = others if len(others) == 1 else []
+            column = table.column(others[0])
+            likely = others if len(others) == 1 and (known or column.is_text or column.whole is not None) else []
         elif not likely and self._is_unlabelled(free):
             return None
         likely = likely or roles.likely_label(table, others, options.classes)
@@ -163,8 +188,7 @@ class Columns:
             part.groups = np.where(column.filled, column.codes(), -1).astype(np.int64)
         if layout["identifier"] is not None and not self.labelled:
             part.identifiers = table.cells.column(layout["identifier"]).to_pylist()
-        if table.skipped:
-            part.notes.append(f"Skipped as a title or units in {table.path.name}: line {some(table.skipped)}.")
+        part.notes += table.notes
         if self.options.layout is None:
             part.notes += self._decisions()
         return part

@@ -7,7 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from eralab.data.readers.base import TABLES, Options, Part, Reading, input_names, reading, some, split_within
+from eralab.data.readers.base import (
+    TABLE_FOLDERS,
+    TABLES,
+    NotTextError,
+    Options,
+    Part,
+    Reading,
+    input_names,
+    reading,
+    some,
+    split_within,
+)
 from eralab.data.readers.folders import read_folders
 from eralab.data.readers.idx import is_idx, read_idx
 from eralab.data.readers.images import files_under, is_litter
@@ -38,9 +49,10 @@ def find(path: Path, options: Options, fewest_classes: int = 2) -> Reading:
     entries = _entries(path)
     folders = [entry for entry in entries if entry.is_dir()]
     in_splits = [entry for folder in folders if split_within(folder.name) for entry in _entries(folder)]
+    beside = [entry for folder in folders if folder.name.lower() in TABLE_FOLDERS for entry in _entries(folder)]
     by_folder = read_folders(path, options, 2)
-    if not (by_folder and options.classes and not options.layout):  # as a run was trained that no table served
-        for files in (entries, in_splits):
+    if not (by_folder and options.classes and not options.deep):  # for a run of format 1, folders came first
+        for files in (entries, in_splits, beside):
             if listings := [file for file in _tables(files) if _lists_images(file, options)]:
                 with suppress(_Unlabelled):
                     return _read_files(path, listings, options, needs_labels=bool(by_folder))
@@ -86,10 +98,13 @@ def _tables(files: Sequence[Path], loose: bool = True) -> list[Path]:
 
 
 def _lists_images(file: Path, options: Options) -> bool:
-    with suppress(UsageError):  # a stray file
+    try:
         source = open_table(file, options)
-        return source.image is not None and source.table.width > 1
-    return False
+    except UsageError as error:
+        if isinstance(error, NotTextError) and file.suffix.lower() == ".csv":  # it may well hold the labels
+            raise
+        return False  # a stray file
+    return source.image is not None and source.table.width > 1
 
 
 def _read_files(
@@ -105,7 +120,7 @@ def _read_files(
     if not chosen or len(stems) > len(set(chosen.values())):
         raise UsageError(
             f"{root} holds {some([file.name for file in files], 6)}. "
-            "Give one file, or have one with train, val or test in its name for each split."
+            "Give one file with both inputs and labels, or one for each split, with train, val or test in its name."
         )
     chosen = dict(sorted(chosen.items(), key=lambda pair: pair[1] != "train"))
     tables = {file: open_table(file, options) for file in chosen if file.suffix.lower() != ".npz"}

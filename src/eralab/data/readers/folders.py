@@ -11,7 +11,9 @@ from eralab.data.readers.images import files_under, image_part, is_image
 
 Steps = list[str]
 Placement = Callable[[Steps], tuple[str, str | None] | None]  # from the steps of an image's path to its class and split
-PARTS = r"(.*[-_ ])?(part|batch|fold|shard|chunk|images|imgs|photos)[-_ ]?\d*"
+PARTS = r"(.*[-_ ])?(part|batch|fold|shard|chunk|images|imgs|photos)[-_ ]?\d+|images|imgs|photos"
+# Beside classes. A bare "train" is a class there, as in a set of vehicles.
+STRAYS = r"train(ing)?[-_ ]?(images|imgs|set|data)|(test(ing)?|val|valid(ation)?)[-_ ]?(images|imgs|set|data|\d)?"
 CAMERAS = r"img|image|dsc.?|pxl|photo|pic|picture|scan|frame|sample|screenshot|file"
 
 
@@ -58,7 +60,12 @@ def _by_folder(images: list[Steps], classes: Sequence[str] | None) -> Placement 
     are_parts = all(re.fullmatch(PARTS, name, re.IGNORECASE) for name in tops) and set(tops) != set(classes or ())
     if are_parts and len(deep) > 1:
         return lambda steps: (steps[1], None) if len(steps) > 2 else None
-    return lambda steps: (steps[0], None) if len(steps) > 1 else None
+    wrappers = {top for top in deep if top.lower() in ("data", "dataset", "images")} - {*(classes or ())}
+    if len(wrappers) == 1 < len(tops):  # the set, and something else beside it
+        inner = _by_folder([steps[1:] for steps in images if steps[0] in wrappers and len(steps) > 2], classes)
+        return inner and (lambda steps: inner(steps[1:]) if steps[0] in wrappers else None)
+    strays = {top for top in tops if re.fullmatch(STRAYS, top, re.IGNORECASE)} - {*(classes or ())}
+    return lambda steps: (steps[0], None) if len(steps) > 1 and steps[0] not in strays else None
 
 
 def _is_no_class(name: str) -> bool:

@@ -4,13 +4,26 @@ import math
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
-from eralab.data.readers.base import Array, Options, Part, Reading, reading, some, split_named, stream, words_of
+from eralab.data.readers.base import (
+    Array,
+    Options,
+    Part,
+    Reading,
+    are_on_one_scale,
+    are_smooth,
+    reading,
+    some,
+    split_named,
+    stream,
+    words_of,
+)
 from eralab.data.readers.images import conformed, is_litter
 from eralab.errors import UsageError
 from eralab.models.geometry import Shape, show
@@ -45,7 +58,11 @@ def read_npz(path: Path, options: Options, split: str | None = None) -> Reading:
 
     def parts() -> list[Part]:
         inputs = {own: member for (own, role), member in arrays.items() if role == "inputs"}
-        return [_part(path, member, arrays.get((own, "labels")), own, options) for own, member in inputs.items()]
+        settled = options
+        if options.deep and not options.shape and options.channels == "auto":
+            first = inputs.get("train") or next(iter(inputs.values()))
+            settled = replace(options, channels="first") if _are_features(path, first) else options
+        return [_part(path, member, arrays.get((own, "labels")), own, settled) for own, member in inputs.items()]
 
     unused = [member[:-4] for member in members if member not in arrays.values()]
     return Reading(
@@ -94,6 +111,16 @@ def _chunks(path: Path, member: str, kinds: str) -> Iterator[Array]:
             yield flat.reshape(shape, order="F")
         else:
             yield from stream(file, shape, dtype, f"{path}: {member[:-4]}")
+
+
+def _are_features(path: Path, member: str) -> bool:
+    """Rows of numbers in different units are no signal, however long they are."""
+    with _opened(path, member) as (_, shape, _, dtype):
+        if len(shape) != 2 or shape[0] < 10 or shape[1] < 32 or dtype == np.uint8:
+            return False
+    rows = next(_chunks(path, member, "biuf")).astype(np.float64)
+    with np.errstate(all="ignore"):  # NaN and infinity are refused later, with their place
+        return not (are_smooth(rows) or are_on_one_scale(rows))
 
 
 def _part(path: Path, inputs: str, labels: str | None, split: str | None, options: Options) -> Part:

@@ -1,4 +1,4 @@
-"""What a table's columns look like: identifiers, the label, pixels or a signal. Where it is not plain, we ask."""
+"""What a table's columns look like: the label, pixels or a signal. Where it is not plain, we ask."""
 
 import math
 import re
@@ -6,43 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from eralab.data.readers.base import PIXEL, some, words_of
+from eralab.data.readers.base import PIXEL, are_on_one_scale, are_smooth, some
 from eralab.data.readers.table import Table
 from eralab.errors import UsageError
 
-SUBJECTS = "patient|subject|subj|participant|person|individual|speaker|writer|user|customer|member|animal|mouse|donor"
-THINGS = f"{SUBJECTS}|sample|record|row|case|study|image|lesion|session|visit|passenger|serial|account|order|trial"
 LABELS = ("label", "labels", "target")
-LIKELY_LABELS = ("class", "classname", "category", "digit", "y", "outcome", "diagnosis", "species", "kind", "survived")
-
-
-def identifies(table: Table, index: int, by_value: bool) -> bool:
-    """Whether a column names rows or subjects, as its name tells or, `by_value`, its cells."""
-    column, name, rows = table.column(index), table.names[index] if table.header else "", len(table.cells)
-    if name in (*LABELS, *LIKELY_LABELS):
-        return False
-    if not column.is_text and column.whole is None:
-        return False
-    if re.fullmatch(f"({SUBJECTS})(name)?|({THINGS})(id|no|nr|num|number|code|codenumber)|u?u?id|guid|mrn", name):
-        return True
-    if table.header and index == 0 and re.fullmatch(r"(unnamed|indexlevel)?0?|index|idx|row|rownames?|no|sn", name):
-        return column.kinds == rows
-    if table.header and "id" in words_of(table.header[index]):
-        return column.kinds >= min(10, rows)  # with fewer values it is a category, as site_id is
-    if not by_value:
-        return False
-    if column.is_text:  # many different texts, each in few rows
-        return column.kinds > max(min(50, rows / 2), 10) and column.filled.sum() < 20 * column.kinds
-    values = column.whole
-    assert values is not None
-    # Numbers that never repeat, and that rise throughout or fill their range.
-    return column.kinds == rows >= 50 and bool((np.diff(values) > 0).all() or np.ptp(values) < 2 * rows)
-
-
-def grouping(table: Table, identifiers: Sequence[int]) -> int | None:
-    """Of those whose values repeat, the coarsest: a patient's visits are inside the patient."""
-    repeating = [column for column in map(table.column, identifiers) if 3 <= column.kinds < column.filled.sum()]
-    return min(repeating, key=lambda column: column.kinds + (~column.filled).sum()).index if repeating else None
+VAGUE_LABELS = ("class", "category", "kind")  # which inputs are often called too
+LIKELY_LABELS = (*VAGUE_LABELS, "digit", "y", "outcome", "diagnosis", "species", "survived")
 
 
 def are_one_hot(table: Table, columns: Sequence[int]) -> bool:
@@ -68,11 +38,22 @@ def are_one_sample(table: Table, columns: Sequence[int]) -> bool:
         return False
     step = max(len(table.cells) // 500, 1)
     values = np.stack([table.column(index).numbers()[::step] for index in columns], 1)
+    peak, whole = values.max(), (values == values.round()).all()
+    if whole and peak > 1 and np.ptp(values) < 15:  # so few steps are ratings or counts
+        return False
     if square_side(len(columns)) or (len(columns) % 3 == 0 and square_side(len(columns) // 3)):
-        return bool(((values >= 0) & (values <= 255)).all() and (values.max() <= 1 or (values == values.round()).all()))
-    spreads, changes = values.var(0), np.diff(values, axis=1).var(0)
-    # A signal's neighbours are alike, and no part of it is twenty times as wide as the rest.
-    return bool(changes.sum() < spreads.sum() and spreads.max() < 400 * np.median(spreads))
+        are_grey_levels = values.min() >= 0 and peak <= 255 and (whole or peak <= 1)
+        return bool(are_grey_levels and (peak >= 200 or are_smooth(values)))
+    return are_smooth(values) and are_on_one_scale(values)
+
+
+def has_label_name(table: Table, index: int) -> bool:
+    return bool(table.header) and _stem(table.names[index]) in (*LABELS, *LIKELY_LABELS)
+
+
+def _stem(name: str) -> str:
+    """Of class_id or ClassName."""
+    return re.sub("(id|name)$", "", name)
 
 
 def named_label(table: Table, free: Sequence[int]) -> list[int]:
@@ -81,25 +62,36 @@ def named_label(table: Table, free: Sequence[int]) -> list[int]:
         return []
     if sure := [index for index in free if table.names[index] in LABELS]:
         return sure
-    likely = [index for index in free if table.names[index] in LIKELY_LABELS]
+    likely = [index for index in free if has_label_name(table, index)]
     if "x" in table.names and len(free) > 2:  # y is then a coordinate
         likely = [index for index in likely if table.names[index] != "y"]
-    return likely if len(likely) > 1 or {*likely} & {free[0], free[-1]} else []
+    first, last = free[0], free[-1]
+    if likely == [first] and 1 < len(free) < 32 and _stem(table.names[first]) in VAGUE_LABELS:
+        return [first, last] if _could_be_label(table, last, most=10) else likely
+    return likely if len(likely) > 1 or {*likely} & {first, last} else []
+
+
+def _could_be_label(table: Table, index: int, most: float) -> bool:
+    column = table.column(index)
+    return (column.is_text or column.whole is not None) and 1 < column.kinds <= max(most, 2)
 
 
 def likely_label(table: Table, free: Sequence[int], classes: Sequence[str] | None) -> list[int]:
     """By content. Labels are few and whole, and come first or last. A named column between them makes it a question."""
-    ends, kinds = dict.fromkeys([free[0], free[-1]]), {}
-    for index in free if table.header else ends:
-        column = table.column(index)
-        most = len(column.cells) / 2 if index in ends else 20
-        if (column.is_text or column.whole is not None) and 1 < column.kinds <= max(most, 2):
-            kinds[index] = column.kinds
+    ends = dict.fromkeys([free[0], free[-1]])
+    kinds = {
+        index: table.column(index).kinds
+        for index in (free if table.header else ends)
+        if _could_be_label(table, index, most=len(table.cells) / 2 if index in ends else 20)
+    }
     if classes and (matching := [index for index in kinds if kinds[index] == len(classes)]):
         return [index for index in matching if index in ends][-1:] or matching
     words = [index for index in kinds if table.column(index).is_text]
-    if len(words) == 1 and words[0] == free[-1] and list(kinds.values()).count(2) == (kinds[words[0]] == 2):
+    if words == [free[-1]] and all(count > 5 for index, count in kinds.items() if index != free[-1]):
         return words
+    if not table.header and not words and len(free) < 32:  # then words between the ends are as likely
+        between = [index for index in free if table.column(index).is_text and _could_be_label(table, index, 20)]
+        kinds |= {index: table.column(index).kinds for index in between}
     if len(kinds) == 2 and (beside := [one for one in kinds if are_one_sample(table, [i for i in free if i != one])]):
         # A corner pixel is nearly constant, or takes almost any value.
         usual = [

@@ -4,14 +4,14 @@ import csv
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
 from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
-from eralab.data.readers.base import GAPS, is_number, plain, reading
+from eralab.data.readers.base import GAPS, NotTextError, is_number, plain, reading, some
 from eralab.data.readers.cells import Column
 from eralab.data.readers.images import is_image
 from eralab.errors import UsageError, suggest
@@ -33,7 +33,11 @@ class Table:
         if start is None:
             raise UsageError(f"{path} holds no table with rows of data.")
         line, names = _header_row(rows[:start], width)
+        if len(names) == width - 1 and names[-1].strip():  # R's write.table gives the rows' names no heading
+            names = ["", *names]
         self.width = max(width, _width(names))
+        if len({len(cells) for _, cells in rows[start:]}) == 1:  # the last column may be mostly empty
+            self.width = max(self.width, *(_width(cells) for _, cells in rows[start:]))
         self.header = _fitted(names, self.width) if names else []
         self.skipped = [number for number, _ in rows[:start] if number != line]
         self.last_skipped = rows[start - 1][0] if start else 0
@@ -42,6 +46,10 @@ class Table:
     @cached_property
     def names(self) -> list[str]:
         return [plain(name) for name in self.header]
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"Skipped as a title or units in {self.path.name}: line {some(self.skipped)}."] if self.skipped else []
 
     @cached_property
     def cells(self) -> pa.Table:
@@ -73,7 +81,8 @@ class Table:
         for names, name in ((self.header, str(choice)), (self.names, plain(str(choice)))):
             if name in names:
                 return names.index(name)
-        raise UsageError(f"{self.path} has no column {choice}. {suggest(choice, self.header[:200])}")
+        advice = suggest(choice, self.header[:200]) if self.header else "No header was found, so give a number from 0."
+        raise UsageError(f"{self.path} has no column {choice}. {advice}")
 
     def places(self) -> Iterator[str]:
         return (f"{self.path}, line {line}" for line, _ in self._rows(self.separator) if line > self.last_skipped)
@@ -115,7 +124,7 @@ class Table:
             try:
                 yield from ((rows.line_num, cells) for cells in rows if any(map(str.strip, cells)))
             except UnicodeDecodeError:
-                raise UsageError(f'{self.path} is not UTF-8 text. Save it again as "CSV UTF-8".') from None
+                raise NotTextError(f'{self.path} is not UTF-8 text. Save it again as "CSV UTF-8".') from None
             except csv.Error as error:
                 if strict:
                     raise UsageError(
@@ -127,7 +136,9 @@ def _first_data_row(rows: list[list[str]], width: int) -> int | None:
     """The first that has numbers or images in the columns where the last rows have them."""
     last = [cells for cells in rows[len(rows) // 2 :] if len(cells) == width]
     typed = [i for i in range(width) if 2 * sum(_is_value(cells[i]) for cells in last) > len(last)]
-    candidates = [(number, cells) for number, cells in enumerate(rows) if len(cells) == width and not _is_header(cells)]
+    full = [number for number, cells in enumerate(rows) if _filled(cells) > width / 2]
+    header = full[0] if full and _is_header(rows[full[0]], last) else None
+    candidates = [(number, cells) for number, cells in enumerate(rows) if len(cells) == width and number != header]
     if not typed:
         return _first_row_of_words(rows, candidates, width)
     for number, cells in candidates:
@@ -135,7 +146,8 @@ def _first_data_row(rows: list[list[str]], width: int) -> int | None:
         gaps = sum(cells[i].strip().casefold() in GAPS for i in typed)
         if values and 2 * (values + gaps) > len(typed) and _filled(cells) > min(width - 1, 1):
             return number
-        if number > 0 and gaps == len(typed) and _filled(cells) > width / 2:  # all its numbers are missing
+        below_header = bool(full) and number > full[0] and _filled(rows[number - 1]) >= width - 1
+        if values + gaps == len(typed) and number > 0 and (below_header or number in full):  # however many its gaps
             return number
     return None
 
@@ -166,11 +178,12 @@ def _is_value(cell: str) -> bool:
     return is_number(cell) or is_image(cell.strip())
 
 
-def _is_header(cells: list[str]) -> bool:
+def _is_header(cells: list[str], data: list[list[str]]) -> bool:
     """Though it has numbers: years or wavelengths beside `label`, or the count by which pandas names columns."""
-    numbers = [cell.strip() for cell in cells if is_number(cell)]
-    counting = len(numbers) > 7 and numbers[0] in ("0", "1") and all(map(str.isdecimal, numbers))
-    return "label" in map(plain, cells) or (counting and all(int(b) - int(a) == 1 for a, b in pairwise(numbers)))
+    numbers = {index: cell.strip() for index, cell in enumerate(cells) if is_number(cell)}
+    counting = any([*numbers.values()] == [str(first + step) for step in range(len(numbers))] for first in (0, 1))
+    fractions = sum(all("." in row[index] for row in data) for index in numbers if index < len(data[0])) if data else 0
+    return "label" in map(plain, cells) or (counting and (len(numbers) > 7 or fractions > 1))
 
 
 def _fitted(cells: list[str], width: int) -> list[str]:
