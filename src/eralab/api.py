@@ -28,7 +28,7 @@ AnyPath = str | PathLike[str]
 SplitName = Literal["test", "val"]
 
 
-def train(overrides: Sequence[str] = ()) -> "Run":
+def train(overrides: Sequence[str] = ()) -> Run:
     """Train one run, or continue it if `hydra.run.dir` holds it already."""
     done = app.call(overrides)
     if done.sweep or not (done.job and done.path):
@@ -36,14 +36,14 @@ def train(overrides: Sequence[str] = ()) -> "Run":
     return Run(done.path, done.job.trust)
 
 
-def sweep(overrides: Sequence[str]) -> "Sweep":
+def sweep(overrides: Sequence[str]) -> Sweep:
     """Train every combination of the values given, as `-m` does. A job that fails is listed in `failures`."""
     require_part("sweeps")
     found: Sweep = app.call(overrides, multirun=True).sweep
     return found
 
 
-def compare(folders: Iterable[AnyPath], against_current_code: bool = False) -> "Comparison":
+def compare(folders: Iterable[AnyPath], against_current_code: bool = False) -> Comparison:
     """Group the runs in these folders by their settings, and rank the groups by validation."""
     require_part("sweeps")
     from eralab.sweeps import comparison
@@ -51,7 +51,7 @@ def compare(folders: Iterable[AnyPath], against_current_code: bool = False) -> "
     return comparison.compare(folders, against_current_code)
 
 
-def search(name: str, overrides: Sequence[str] = ()) -> "Search":
+def search(name: str, overrides: Sequence[str] = ()) -> Search:
     """Run, or join, the search that conf/search/NAME.yaml defines. NAME may also be a file's path."""
     require_part("sweeps")
     require("optuna", "sweep")
@@ -77,7 +77,7 @@ def describe(overrides: Sequence[str] = ()) -> dict[str, Any]:
 
 
 def evaluate(
-    runs: Sequence["Run"], split: SplitName = "test", data: AnyPath | None = None, raw: bool = False
+    runs: Sequence[Run], split: SplitName = "test", data: AnyPath | None = None, raw: bool = False
 ) -> dict[str, Any]:
     """Score several runs as an ensemble, on their own data or on the files at `data`."""
     if split not in ("test", "val"):
@@ -101,7 +101,7 @@ def report(path: AnyPath, figures: Literal["png", "svg", "pdf"] | None = None, t
     return write_sweep_report(Path(path).expanduser(), figures)
 
 
-def figure(path: AnyPath, name: str, trust: bool | Trust = False) -> "Figure":
+def figure(path: AnyPath, name: str, trust: bool | Trust = False) -> Figure:
     """One figure of a run's report or a sweep's, as a matplotlib figure."""
     require_part("reports")
     panels: list[Panel]
@@ -160,7 +160,7 @@ class Run:
         """One row for each epoch."""
         return self._own_folder().metrics()
 
-    def model(self) -> "Trained":
+    def model(self) -> Trained:
         """The best epoch's model, or this checkpoint's. Call it on a batch in the data's raw range."""
         if not self.checkpoint.exists():
             raise UsageError(f"{self.path} has no checkpoints/best.ckpt. A run has one once an epoch is validated.")
@@ -172,14 +172,14 @@ class Run:
         """`acc`, `loss` and `n`, and where they apply the other keys that docs/using.md lists."""
         return evaluate([self], split, data, raw)
 
-    def predict(self, inputs: "Paths", raw: bool = False) -> Iterator["Prediction"]:
+    def predict(self, inputs: Paths, raw: bool = False) -> Iterator[Prediction]:
         """One answer for each image or row, as they are read. With `raw`, handwriting is not brought to form."""
         model = self.model()
         from eralab.inference.predicting import predict
 
         return predict(model, inputs, raw)
 
-    def features(self, inputs: "Paths", layer: str, output: AnyPath, raw: bool = False) -> list["Sample"]:
+    def features(self, inputs: Paths, layer: str, output: AnyPath, raw: bool = False) -> list[Sample]:
         """Write a layer's outputs to an .npz file. Return the inputs that were not used as given."""
         model = self.model()
         from eralab.inference.predicting import write_features
@@ -196,10 +196,10 @@ class Run:
     def report(self, figures: Literal["png", "svg", "pdf"] | None = None) -> Path:
         return report(self.path, figures, self.trust)
 
-    def figure(self, name: str) -> "Figure":
+    def figure(self, name: str) -> Figure:
         return figure(self.path, name, self.trust)
 
-    def resume(self, overrides: Sequence[str] = ()) -> "Run":
+    def resume(self, overrides: Sequence[str] = ()) -> Run:
         """Continue from the last finished epoch. Overrides may change the length, the devices or the logger."""
         folder = self._own_folder()
         if self.path.is_file() and self.checkpoint != folder.last:

@@ -172,8 +172,8 @@ def _hydra_environment(arguments: list[str]) -> Iterator[None]:
     argv, asked, root = sys.argv, os.getenv("HYDRA_FULL_ERROR"), logging.root
     handlers, level = root.handlers[:], root.level
     sys.argv, os.environ["HYDRA_FULL_ERROR"] = [argv[0] if argv else "eralab", *arguments], "1"
-    if hasattr(argparse._ActionsContainer, "_check_help"):  # Python 3.14 refuses the lazy help text of Hydra 1.3
-        argparse._ActionsContainer._check_help = lambda *_: None
+    # argparse refuses the lazy help text of Hydra 1.3.
+    argparse._ActionsContainer._check_help = lambda *_: None  # type: ignore[attr-defined]
     talkative = vars(JobReturn)["return_value"]
     JobReturn.return_value = talkative.getter(_return_value)  # type: ignore[method-assign]
     try:

@@ -1,16 +1,15 @@
 """Call a function with arguments that a user wrote, after checking them against its signature."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from eralab.errors import UsageError, suggest
-
-T = TypeVar("T")
 
 Count = Annotated[int, Field(gt=0)]
 Whole = Annotated[int, Field(ge=0)]
@@ -23,7 +22,7 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 CHECKED = ("eralab.", "torch.optim.", "lightning.pytorch.trainer.")
 
 
-def call(
+def call[T](
     function: Callable[..., T],
     where: str,
     arguments: Mapping[str, Any],
@@ -65,6 +64,11 @@ def check(
     return checked
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Its annotations may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
 @cache
 def parameters(function: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter], bool]:
     """The named parameters, and whether other names are accepted. A class's **kwargs go to its base class."""
@@ -74,7 +78,7 @@ def parameters(function: Callable[..., Any]) -> tuple[dict[str, inspect.Paramete
     named: dict[str, inspect.Parameter] = {}
     for link in chain:
         try:
-            signature = inspect.signature(link)
+            signature = signature_of(link)
         except ValueError:  # written in C
             break
         with suppress(Exception):  # an annotation that only a type checker can resolve

@@ -19,7 +19,7 @@ def built_in(monitor: str | None) -> str | None:
     return next((name for name in BUILT_IN if monitor == f"val/{name}"), None)
 
 
-def make_metric(name: str, num_classes: int, **options: Any) -> "Metric":
+def make_metric(name: str, num_classes: int, **options: Any) -> Metric:
     """It takes probabilities. With two classes, f1, auroc and ap are those of the second; else macro averages."""
     from torchmetrics import classification, wrappers
 

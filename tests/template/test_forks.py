@@ -31,3 +31,28 @@ def test_a_tool_can_be_deleted_with_its_line_in_conf(checkout, part, exits):
     done = subprocess.run([sys.executable, "-c", PROGRAM], env=env, capture_output=True, text=True)
     assert exits in done.stdout[done.stdout.find("exits") :], done.stderr
     assert f"This needs src/eralab/{part}/" in done.stderr
+
+
+MODEL = """
+from typing import TYPE_CHECKING
+
+from torch import nn
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence as Sizes
+
+    from torch.nn import Module
+
+
+def build(widths: Sizes[int]) -> Module:
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, widths[0]), nn.Linear(widths[0], 10))
+"""
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports(checkout):
+    (checkout / "src/mine.py").write_text(MODEL)
+    (checkout / "conf/model/mine.yaml").write_text("_target_: mine.build\nwidths: [16]\n")
+    command = [sys.executable, checkout / "src/train.py", "model=mine", "data.fraction=0.01", "trainer.max_epochs=1"]
+    env = os.environ | {"PYTHONPATH": str(checkout / "src")}
+    done = subprocess.run([*command, "report=false"], env=env, capture_output=True, text=True)
+    assert "Test accuracy" in done.stdout + done.stderr, done.stderr

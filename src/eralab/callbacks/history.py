@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
@@ -13,19 +13,18 @@ from torch import Tensor
 from eralab.errors import DivergedError, UsageError
 
 MOST_DIVERGENCES = 3
-C = TypeVar("C")
 
 
 class LateCallback(Checkpoint):
     """Lightning calls a Checkpoint after other callbacks and after the module's own hook, so an epoch is complete."""
 
 
-def find(trainer: Trainer, kind: type[C]) -> C | None:
+def find[C](trainer: Trainer, kind: type[C]) -> C | None:
     callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
     return next((callback for callback in callbacks if isinstance(callback, kind)), None)
 
 
-def history_of(trainer: Trainer) -> "History":
+def history_of(trainer: Trainer) -> History:
     if (history := find(trainer, History)) is None:
         raise UsageError("This needs a History callback, listed before those that read it.")
     return history

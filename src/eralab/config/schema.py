@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -28,9 +28,6 @@ HIGHER_IS_BETTER = r"acc(uracy)?|auroc|auc|auprc|f1|m?ap|mcc|top\d+|precision|re
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, frozen=True, serialize_by_alias=True)
-
-
-S = TypeVar("S", bound=Section)
 
 
 class Target(Section):
@@ -237,7 +234,7 @@ def map_strings(value: Any, change: Callable[[str], Any]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-def validate(schema: type[S], values: Mapping[str, Any]) -> S:
+def validate[S: Section](schema: type[S], values: Mapping[str, Any]) -> S:
     try:
         return schema.model_validate(values)
     except ValidationError as error:

@@ -151,7 +151,7 @@ class Data:
         fraction: float = 1.0,
         val_fraction: float | None = None,
         test_fraction: float | None = None,
-    ) -> "Data":
+    ) -> Data:
         dataset = dataset.completed(split_seed, val_fraction, test_fraction)
         fingerprint = dataset.fingerprint  # taken now, so that all folds and fractions of a data set share it
         if folds:

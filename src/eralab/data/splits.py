@@ -61,7 +61,7 @@ class Split:
     def gather(self, positions: Tensor | slice) -> tuple[Tensor, Tensor]:
         return self.inputs.index_select(0, self.rows[positions]), self.labels[positions]
 
-    def spread(self, most: int) -> "Split":
+    def spread(self, most: int) -> Split:
         """Evenly spaced samples."""
         return self if len(self) <= most else self.subset(torch.linspace(0, len(self) - 1, most).long())
 
@@ -70,19 +70,19 @@ class Split:
         for rows in self.rows.split(max(2**20 // self.inputs[0].numel(), 1)):
             yield self.inputs.index_select(0, rows)
 
-    def subset(self, chosen: Tensor) -> "Split":
+    def subset(self, chosen: Tensor) -> Split:
         subset = copy(self)
         subset.rows, subset.labels, subset.digests = self.rows[chosen], self.labels[chosen], self.digests[chosen]
         subset.groups = None if self.groups is None else self.groups[chosen]
         return subset
 
-    def interleaved(self) -> "Split":
+    def interleaved(self) -> Split:
         """With each class spread evenly, in its own order. Folders and tables of the same samples then agree."""
         by_class, counts = self.labels.argsort(stable=True), self.labels.bincount()
         ranks = torch.arange(len(self)) - (counts.cumsum(0) - counts).repeat_interleave(counts)
         return self.subset(by_class[((ranks.double() + 0.5) / counts.repeat_interleave(counts)).argsort(stable=True)])
 
-    def to(self, device: torch.device) -> "Split":
+    def to(self, device: torch.device) -> Split:
         if device.type == "cpu":
             return self
         moved = copy(self)
@@ -116,14 +116,14 @@ class Split:
         order = torch.from_numpy(np.random.RandomState(seed).permutation(len(self)))
         return order[self.labels[order].argsort(stable=True)]
 
-    def fold(self, folds: int, fold: int, seed: int) -> tuple["Split", "Split"]:
+    def fold(self, folds: int, fold: int, seed: int) -> tuple[Split, Split]:
         """The rest, and one of `folds` parts that differ by at most one sample, or group, of any class."""
         places = self._dealing_order(seed)
         if places.max() + 1 < folds:
             raise UsageError(f"{int(places.max()) + 1} training {self._units} are too few to hold one in {folds} out.")
         return self.subset(places % folds != fold), self.subset(places % folds == fold)
 
-    def hold_out(self, part: float, seed: int) -> tuple["Split", "Split"]:
+    def hold_out(self, part: float, seed: int) -> tuple[Split, Split]:
         """The rest, and that part of each class."""
         places = self._dealing_order(seed).double()
         held = ((places + 1) * part - 1e-9).ceil() > (places * part - 1e-9).ceil()
@@ -143,9 +143,9 @@ class Split:
         _, group = keys.unique(return_inverse=True)
         rare_first = self.labels.bincount()[self.labels].argsort(stable=True)
         _, firsts = np.unique(group[rare_first].numpy(), return_index=True)
-        return self.subset(rare_first[firsts]).shuffled_by_class(seed).argsort()[group]
+        return self.subset(rare_first[torch.from_numpy(firsts)]).shuffled_by_class(seed).argsort()[group]
 
-    def fraction(self, part: float, seed: int) -> "Split":
+    def fraction(self, part: float, seed: int) -> Split:
         """That part of each class, and at least one sample of it. A smaller part lies inside a larger one."""
         classes = self.shuffled_by_class(seed).split(self.labels.bincount().tolist())
         return self.subset(torch.cat([ones[: max(round(part * len(ones)), 1)] for ones in classes]).sort().values)
@@ -230,7 +230,7 @@ class Dataset:
     def fingerprint(self) -> dict[str, str]:
         return {name: split.fingerprint() for name, split in self.splits.items()}
 
-    def completed(self, seed: int, val_fraction: float | None = None, test_fraction: float | None = None) -> "Dataset":
+    def completed(self, seed: int, val_fraction: float | None = None, test_fraction: float | None = None) -> Dataset:
         """With any missing split drawn from the training samples. The fractions are of all those samples."""
         whole = replace(self, test=None) if test_fraction == 0 else self
         for name, asked in (("test", test_fraction), ("val", val_fraction)):
@@ -243,7 +243,7 @@ class Dataset:
                 whole = replace(whole, **{"train": rest, name: held}, notes=[*whole.notes, note])  # type: ignore[arg-type]
         return whole
 
-    def cross_validated(self, folds: int, fold: int, seed: int) -> "Dataset":
+    def cross_validated(self, folds: int, fold: int, seed: int) -> Dataset:
         """With training and validation samples pooled, and one fold of them held out."""
         train, val = self._pooled.fold(folds, fold, seed)
         return replace(self, train=train, val=val)

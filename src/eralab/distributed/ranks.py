@@ -4,7 +4,7 @@ import atexit
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
@@ -14,8 +14,6 @@ from eralab.config.schema import TrainerConfig
 from eralab.distributed.launch import is_rank
 from eralab.errors import RunError, UsageError
 from eralab.hardware import choose_device
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Ranks:
     def first(self) -> bool:
         return self.rank == 0
 
-    def from_first(self, work: Callable[[], T]) -> T:
+    def from_first[T](self, work: Callable[[], T]) -> T:
         """Only rank 0 does the work. Every rank gets its result, or its refusal."""
         if self.count == 1:
             return work()

@@ -39,11 +39,11 @@ _prepared: dict[str, Data] = {}
 
 def load_data(
     run: Config,
-    trainer: "Trainer | None" = None,
+    trainer: Trainer | None = None,
     shared: bool = False,
     download: bool = True,
     trained: Spec | None = None,
-) -> "Data | ExternalData":
+) -> Data | ExternalData:
     """With `shared`, what is loaded stays for the sweep's other jobs."""
     config, sizer = run.data, getattr(locate(run.model.target, "model"), "input_size", None)
     model_size = call(sizer, "model", run.model.arguments) if run.model.target.startswith("eralab.") and sizer else None
@@ -109,7 +109,7 @@ def _build_source(config: DataConfig, **offered: Any) -> Any:
     return source
 
 
-def _external(run: Config, source: Any, trainer: "Trainer | None") -> "ExternalData":
+def _external(run: Config, source: Any, trainer: Trainer | None) -> ExternalData:
     from lightning import LightningDataModule
 
     from eralab.data.external import ExternalData

@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning import LightningModule
 
-from eralab.arguments import parameters
+from eralab.arguments import parameters, signature_of
 from eralab.classifier import Classifier
 from eralab.config.compose import hydra_session, load, plain
 from eralab.config.instantiate import instantiate, locate
@@ -68,7 +68,7 @@ def is_lightning_module(model: Target) -> bool:
     function = locate(model.target, "model")
     kind: Any = function if inspect.isclass(function) else getattr(function, "__self__", None)
     if not inspect.isclass(kind) and not model.target.startswith(("eralab.", "torch", "timm.")):
-        kind = inspect.signature(function).return_annotation
+        kind = signature_of(function).return_annotation
         if kind is inspect.Signature.empty or not inspect.isclass(kind):
             with suppress(UsageError):  # it needs the data's sizes, as a network does
                 kind = type(instantiate(model, "model"))

@@ -33,7 +33,7 @@ class Trained:
     checkpoint: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def load(cls, path: Path, trust: Trust) -> "Trained":
+    def load(cls, path: Path, trust: Trust) -> Trained:
         """From a checkpoint, or from a run's folder, which stands for its best epoch."""
         checkpoint = read_best(RunFolder(path)) if path.is_dir() else read_checkpoint(path)
         config, spec = Config.parse(checkpoint["eralab"]["config"]), Spec(**checkpoint["eralab"]["data"])

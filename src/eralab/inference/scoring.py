@@ -37,7 +37,7 @@ def score(network: nn.Module, batches: Iterable[Batch], classes: Sequence[str], 
     return Scores(logits, labels, classes)
 
 
-def own_data(model: Trained) -> "Data | ExternalData":
+def own_data(model: Trained) -> Data | ExternalData:
     """The data that a model was trained with."""
     data = load_data(model.config, download=model.trust.downloads, trained=model.spec)
     fingerprint = comparable_fingerprint(data, model.spec.fingerprint)

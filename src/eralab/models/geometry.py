@@ -37,7 +37,7 @@ class Window:
     output: Shape
 
     @classmethod
-    def over(cls, shape: Shape, kernel: Sizes, stride: Sizes, dilation: Sizes, border: Border) -> "Window":
+    def over(cls, shape: Shape, kernel: Sizes, stride: Sizes, dilation: Sizes, border: Border) -> Window:
         kernel = per_axis("kernel", kernel, shape)
         stride = per_axis("stride", stride, shape)
         dilation = per_axis("dilation", dilation, shape)

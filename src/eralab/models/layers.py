@@ -42,7 +42,7 @@ class Pool(nn.Module):
         super().__init__()
         self.window = Window.over(shape, kernel, stride or kernel, 1, border)
         self.mode = mode
-        if any(map(operator.ge, self.window.after, self.window.kernel)):
+        if any(map(operator.ge, self.window.after, self.window.kernel, strict=True)):
             raise ValueError(f"a border of {show(self.window.after)} fills a whole {show(self.window.kernel)} window.")
 
     def forward(self, x: Tensor) -> Tensor:

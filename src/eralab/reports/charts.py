@@ -81,7 +81,7 @@ def confusion(matrix: Array, classes: Sequence[str]) -> Figure:
     # The root brings out the few mistakes beside a strong diagonal.
     axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.4, 0, 1), interpolation="none")
     _name_classes(axes, classes, both=True)
-    for row, column in np.argwhere(matrix) if len(classes) <= 12 else ():
+    for row, column in np.argwhere(matrix).tolist() if len(classes) <= 12 else ():
         colour = "white" if shares[row, column] > 0.3 else "black"
         axes.text(column, row, matrix[row, column], ha="center", va="center", fontsize=7, color=colour, in_layout=False)
     return figure
@@ -135,7 +135,7 @@ def embedding(points: Array, labels: Array, classes: Sequence[str]) -> Figure:
         for n, label in enumerate(shown)
     ]
     axes.set(xticks=[], yticks=[])
-    legend(axes, marks, [classes[label] for label in shown])
+    legend(axes, marks, [classes[int(label)] for label in shown])
     return figure
 
 

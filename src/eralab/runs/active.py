@@ -43,7 +43,7 @@ EXPECTED_WARNINGS = (  # about choices made here on purpose
 
 
 @contextmanager
-def start(job: Job) -> Iterator["ActiveRun"]:
+def start(job: Job) -> Iterator[ActiveRun]:
     """Join the other ranks and settle the job. Nothing is written yet."""
     signals = Signals()
     try:

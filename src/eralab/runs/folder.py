@@ -44,7 +44,7 @@ def check_format(version: object, path: Path) -> None:
 
 class RunFolder:
     @classmethod
-    def around(cls, checkpoint: Path) -> "RunFolder | None":
+    def around(cls, checkpoint: Path) -> RunFolder | None:
         """The run that a checkpoint lies in."""
         folder = cls(checkpoint.absolute().parent.parent)
         return folder if checkpoint.absolute().parent == folder.best.parent and folder.config_file.exists() else None

@@ -1,8 +1,8 @@
 """How many epochs a run is to take, and whether a stored run can take more."""
 
-import inspect
 from typing import Any
 
+from eralab.arguments import signature_of
 from eralab.config.instantiate import instantiate, locate
 from eralab.config.schema import Config
 from eralab.errors import UsageError
@@ -11,10 +11,7 @@ from eralab.optim.schedules import Schedule
 
 def build_schedule(config: Config) -> Schedule | None:
     """None if the rate is left to a torch scheduler, which takes an optimizer, or to the module."""
-    if (
-        config.schedule is None
-        or "optimizer" in inspect.signature(locate(config.schedule.target, "schedule")).parameters
-    ):
+    if config.schedule is None or "optimizer" in signature_of(locate(config.schedule.target, "schedule")).parameters:
         return None
     schedule = instantiate(config.schedule, "schedule")
     if not isinstance(schedule, Schedule):

@@ -26,5 +26,5 @@ def code() -> tuple[dict[str, Any], bytes]:
 def _git(folder: Path, *arguments: str) -> bytes:
     try:
         return subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):  # no git, or no repository
+    except OSError, subprocess.CalledProcessError:  # no git, or no repository
         return b""

@@ -59,7 +59,7 @@ class Options:
     channels: Channels = "auto"  # which of an array's axes holds them
     label: str | int | None = None  # a table's column
     model_size: Shape | None = None  # the height and width that the model wants, if it says
-    form: "Form | None" = None  # to bring photos of handwriting to
+    form: Form | None = None  # to bring photos of handwriting to
     ignore: Sequence[str | int] = ()  # a table's columns that are not inputs
     keep: Sequence[str | int] = ()  # and those that are, whatever they look like
     group: str | int | None = "auto"

@@ -41,7 +41,7 @@ class ParquetTable(Table):
             if pa.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0:
                 column = compute.struct_field(column, "bytes")
             if (pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type)) and not self.images:
-                self.images = list(map(Embedded, column.to_pylist(), self.places()))
+                self.images = list(map(Embedded, column.to_pylist(), self.places(), strict=False))
                 column = pa.nulls(len(column))
             elif pa.types.is_nested(column.type):
                 raise UsageError(
