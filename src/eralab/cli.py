@@ -99,8 +99,15 @@ def run_hydra(application: Callable[[], None], arguments: Sequence[str]) -> int:
     return exit_code(partial(commands.train, application, arguments))
 
 
+def _leave_quickly() -> None:
+    """Spare Python a second of collecting torch's objects. Triton would then list its own as leaks."""
+    gc.freeze()
+    if "triton" in sys.modules:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def exit_code(command: Callable[[], None]) -> int:
-    atexit.register(gc.freeze)  # spares Python collecting torch's objects as it exits
+    atexit.register(_leave_quickly)  # first, so that it runs after every library's and user's own
     try:
         command()
     except (UsageError, RunError) as error:

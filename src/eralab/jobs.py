@@ -1,6 +1,7 @@
 """Carries out a job in this process, or starts ranks for it."""
 
 import gc
+import multiprocessing
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,9 @@ def run_job(job: Job) -> Path:
 
 
 def _train(job: Job) -> Path:
+    if sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) is None:
+        # Python's own choice makes a DataLoader's workers import torch anew in each epoch, and outlive a killed run.
+        multiprocessing.set_start_method("fork")
     with old_objects_frozen(), own_hydra():
         collecting = gc.isenabled()
         gc.disable()  # or this import would search its new objects for garbage again and again
