@@ -196,7 +196,9 @@ def category(text: str) -> str:
     """Case, spacing and the way of writing an accent make no other category. All gaps are one."""
     text = " ".join(unicodedata.normalize("NFC", text).casefold().split())
     text = {"true": "1", "false": "0"}.get(text, text)  # programs write them either way
-    return "" if text in GAPS else re.sub(r"^(\d+)\.0$", r"\1", text)  # pandas writes 2 as 2.0 beside a gap
+    if text.endswith(".0") and text[:-2].isdecimal():  # pandas writes 2 as 2.0 beside a gap
+        return text[:-2]
+    return "" if text in GAPS else text
 
 
 def code(text: str) -> float:

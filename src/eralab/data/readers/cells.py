@@ -45,7 +45,7 @@ class Column:
         if self._clean() is not None:
             return False
         filled = int(self.filled.sum())
-        if 2 * self._match(r"-?[0-9]*[.,][0-9]+").sum() > filled and self.kinds > 12:  # measurements, and some <0.1
+        if self.kinds > 12 and 2 * self._match(r"-?[0-9]*[.,][0-9]+").sum() > filled:  # measurements, and some <0.1
             return False
         odd = int((self.filled & ~self._match(f"{DECORATED}|{NUMBER}") | self._match(DATE)).sum())
         return odd > 0.1 * filled + 1 or odd == filled > 0 or (odd > 2 and self.kinds <= 12)
@@ -87,13 +87,13 @@ class Column:
         return np.array([code(category(text)) for text in texts])[rows]
 
     def _clean(self) -> Array | None:
-        try:
-            values = np.asarray(self.cells.cast(pa.float64()))
-        except pa.ArrowInvalid:
+        """The numbers, if Arrow can read them with no pattern's help, which is several times quicker."""
+        values = _floats(self.cells)
+        if values is None and not self.filled.all():
+            values = _floats(compute.if_else(self.filled, self.cells, "nan"))
+        if values is None or np.isinf(values).any() or (self.table.separator == ";" and self._match(GROUPED).any()):
             return None
-        return (
-            None if np.isinf(values).any() or (self.table.separator == ";" and self._match(GROUPED).any()) else values
-        )
+        return values
 
     def _match(self, pattern: str) -> Array:
         return np.asarray(compute.match_substring_regex(self.cells, f"^(?:{pattern})$"))
@@ -104,3 +104,10 @@ class Column:
         return any(
             compute.any(compute.match_substring_regex(one, settling)).as_py() for one in self.table.cells.columns
         )
+
+
+def _floats(cells: Any) -> Array | None:
+    try:
+        return np.asarray(cells.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
