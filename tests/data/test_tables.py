@@ -65,6 +65,7 @@ SAVED = {
     "index.csv": cells(lambda n, row: [str(n - 1) if n else "", *row]),
     "quoted.csv": cells(lambda n, row: [f' "{cell}"' for cell in row]),
     "other gaps.csv": lambda lines: [line.replace(",,", ",n/a,").replace("NA", "?") for line in lines],
+    "full stops.csv": cells(lambda n, row: [*row[:2], row[2] + "." * (n % 2), *row[3:]]),
     "case.csv": cells(lambda n, row: [*row[:2], row[2].upper() + " " if n % 2 else row[2], *row[3:]]),
 }
 
@@ -85,6 +86,12 @@ def test_a_bad_cell_is_named_with_its_own_column(cell):
     rows[7][3] = cell
     with pytest.raises(UsageError, match=r"line 9, column weight: .* is not a number"):
         local(str(table("plants.csv", header, rows)))
+
+
+def test_units_in_every_cell_make_no_category_and_no_identifier():
+    header, rows = plants()
+    with pytest.raises(UsageError, match=r"column weight: '.* kg' is not a number"):
+        local(str(table("plants.csv", header, [[*row[:3], f"{n / 8} kg", row[4]] for n, row in enumerate(rows)])))
 
 
 def test_gaps_and_categories_are_learnt_from_the_training_split_alone():

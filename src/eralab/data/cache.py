@@ -24,7 +24,7 @@ from eralab.data.splits import Split, check_range
 from eralab.errors import RunError, UsageError
 from eralab.models.geometry import Shape, show
 
-VERSION = 4  # raise it when a reader changes what it gives
+VERSION = 5  # raise it when a reader changes what it gives
 SPLITS = [*SPLIT_WORDS, None]
 
 

@@ -193,8 +193,9 @@ def plain(name: str) -> str:
 
 
 def category(text: str) -> str:
-    """Case, spacing and the way of writing an accent make no other category. All gaps are one."""
-    text = " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    """Case, spacing, a full stop and the way of writing a letter make no other category. All gaps are one."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    text = text.removesuffix(".") or text
     text = {"true": "1", "false": "0"}.get(text, text)  # programs write them either way
     if text.endswith(".0") and text[:-2].isdecimal():  # pandas writes 2 as 2.0 beside a gap
         return text[:-2]

@@ -13,6 +13,7 @@ from eralab.errors import UsageError
 DOUBTFUL = {"\t": ",", " ": ",", ";": ",."}  # under each separator, the marks that may also group thousands
 GROUPED = r"\D?[1-9][0-9]{0,2}[.,][0-9]{3}"
 DECORATED = r"[-+(]?[$€£¥]? ?-?[0-9][0-9.,'\x{a0}\x{202f} ]*[%$€£¥)]?"  # such as $1,200 and 12%
+MEASURED = r"-?[0-9]*[.,][0-9]+( ?[\pL°/]{1,5})?|-?[0-9]+ [\pL°/]{1,5}"
 DATE = r"[0-9]{1,4}\.[0-9]{1,2}\.[0-9]{1,4}"
 DASHES = ("-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")  # gaps, but only among numbers
 
@@ -45,7 +46,7 @@ class Column:
         if self._clean() is not None:
             return False
         filled = int(self.filled.sum())
-        if self.kinds > 12 and 2 * self._match(r"-?[0-9]*[.,][0-9]+").sum() > filled:  # measurements, and some <0.1
+        if self.kinds > 12 and 2 * self._match(MEASURED).sum() > filled:  # with units, or with some <0.1
             return False
         odd = int((self.filled & ~self._match(f"{DECORATED}|{NUMBER}") | self._match(DATE)).sum())
         return odd > 0.1 * filled + 1 or odd == filled > 0 or (odd > 2 and self.kinds <= 12)
