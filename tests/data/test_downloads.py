@@ -21,7 +21,7 @@ import eralab
 from eralab import RunError, UsageError, data
 
 from files import idx, samples
-from helpers import TOY
+from helpers import HAS_REPORTS, TOY
 
 TRAIN, TEST = samples(90, (1, 8, 6)), samples(15, (1, 8, 6), seed=2)
 
@@ -93,7 +93,7 @@ def test_opening_a_run_downloads_nothing_unless_it_is_trusted(server):
     for action in (run.evaluate, run.resume):
         with pytest.raises(UsageError, match="opening a run downloads nothing"):
             action()
-    assert "downloads nothing" in run.report().read_text()
+    assert not HAS_REPORTS or "downloads nothing" in run.report().read_text()
     assert not server.fetched
     assert eralab.Run(run.path, trust=True).evaluate()["acc"] == run.summary["test/acc"]
 

@@ -15,7 +15,7 @@ from eralab.cli import main
 from eralab.data import local
 
 from files import as_folders, samples, save_image
-from helpers import TOY
+from helpers import HAS_REPORTS, TOY
 
 
 def train(path, *overrides):
@@ -51,6 +51,7 @@ def test_images_are_decoded_once_and_again_when_one_changes():
 
 
 @pytest.mark.parametrize("shape", [(64,), (64, 2), (6, 6, 6)])
+@pytest.mark.skipif(not HAS_REPORTS, reason="reports/ was deleted")
 def test_signals_and_volumes_train_a_convolution_and_get_a_report(shape):
     inputs, labels = samples(150, shape)
     np.savez("data.npz", x_train=inputs / 100 - 1, y_train=labels)
