@@ -1,5 +1,7 @@
 """The Python interface. Each command is a thin call into it, and torch is imported only when it is needed."""
 
+from __future__ import annotations  # or inspect.signature would fail on the names that are imported lazily
+
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path

@@ -109,7 +109,7 @@ def test_emnist_is_turned_upright_and_its_letters_count_from_zero(server, monkey
     monkeypatch.setattr(datasets.EMNIST, "md5", md5(content.getvalue()))
     dataset = data.emnist("letters")
     assert (dataset.classes[0], len(dataset.classes)) == ("a", 26)
-    assert all(map(np.array_equal, dataset.test.gather(slice(None)), TEST, strict=False))
+    assert all(map(np.array_equal, dataset.test.gather(slice(None)), TEST, strict=True))
 
 
 def test_cifar10_keeps_its_colours(server, monkeypatch):

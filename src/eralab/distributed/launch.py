@@ -33,7 +33,7 @@ def is_first() -> bool:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def launch(work: Callable[[], object], count: int) -> None:

@@ -73,7 +73,7 @@ class TiledConv(Conv):
     def __init__(self, shape: Shape, tile: Sizes | None = 2, **options: Any) -> None:
         super().__init__(shape, **options)
         output = self.window.output
-        tile = output if tile is None else tuple(map(min, per_axis("tile", tile, shape), output, strict=False))
+        tile = output if tile is None else tuple(map(min, per_axis("tile", tile, shape), output, strict=True))
         self.weight = self.draw(math.prod(tile) * self.filters, *self.patch)
         turns = torch.arange(math.prod(tile)).view(tile)
         for axis, (size, period) in enumerate(zip(output, tile, strict=True)):
