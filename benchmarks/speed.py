@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import io
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -91,6 +92,19 @@ def sweep(scratch):
     print(f"12 jobs of `mlp`, 2 epochs each: stock {theirs:.1f} s, eralab {ours:.1f} s, {theirs / ours:.1f}x")
 
 
+def study(scratch):
+    """Whole commands, start-up included. Ours also writes its tables, figures and predictions."""
+    header("the shipped study's 63 runs", "stock", "eralab", "ratio")
+    launchers = {"one at a time": [], "two at a time": ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]}
+    ours = {}
+    for name, launcher in launchers.items():
+        command = ["-m", "eralab", "study", "optimizers", *launcher, f"hydra.sweep.dir='{scratch / name}'"]
+        ours[name] = timed(lambda command=command: print(python(*command), file=sys.stderr))
+    theirs = timed(lambda: print(script("stock_study.py"), file=sys.stderr))
+    for name, seconds in ours.items():
+        ratio_row(name, theirs=theirs, ours=seconds)
+
+
 def overhead(scratch):
     """A job's time beyond its epochs, with the test off: composing, building, the folder and the Trainer."""
     for model in ("mlp", "lenet5"):
@@ -105,14 +119,31 @@ def overhead(scratch):
 
 
 def compare(scratch):
-    """1,000 runs: 200 configurations with 5 seeds each."""
+    """1,000 runs are 200 configurations with 5 seeds each."""
     one = RunFolder(train(scratch, "model=logreg", "trainer.max_epochs=1", "report=false").path)
     for number in range(1000):
-        copy = RunFolder(scratch / "many" / str(number))
+        copy = RunFolder(scratch / "many" / ("few" if number < 300 else "") / str(number))
         copy.write_config(one.config().replace({"seed": number % 5, "optimizer.lr": 1e-4 * (1 + number // 5)}))
         copy.update_summary(one.summary() | {"val/acc": 0.9 + number % 37 / 1000})
-    seconds = timed(lambda: python("-m", "eralab", "compare", scratch / "many"), 3)
-    print(f"`eralab compare` on 1,000 runs: {seconds:.2f} s")
+    for command in ("ls", "compare"):
+        few, many = (
+            timed(lambda folder=folder, command=command: python("-m", "eralab", command, scratch / folder), 5)
+            for folder in ("many/few", "many")
+        )
+        print(f"`eralab {command}` on 300 and 1,000 runs: {few:.2f} and {many:.2f} s")
+
+
+def classes(scratch):
+    """A whole command, with its report, on 50,000 validation and as many test samples."""
+    for count in (1000, 10_000):
+        data = [
+            "data._target_=many_classes.points",
+            f"+data.classes={count}",
+            f"hydra.run.dir='{scratch / str(count)}'",
+        ]
+        with contextlib.chdir(Path(__file__).parent):  # where eralab finds that module
+            peak = peak_megabytes("-m", "eralab", "train", *data, "model=logreg", "schedule.epochs=2")
+        print(f"{count:,} classes: {peak:,.0f} MB at its peak")
 
 
 LEAVE = """
@@ -162,7 +193,21 @@ def memory(scratch):
 
 PARTS = {
     part.__name__: part
-    for part in (epochs, default, others, foreign, speedrun, sweep, overhead, memory, compare, startup, own_data)
+    for part in (
+        epochs,
+        default,
+        others,
+        foreign,
+        speedrun,
+        sweep,
+        study,
+        overhead,
+        memory,
+        classes,
+        compare,
+        startup,
+        own_data,
+    )
 }
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
+import json
 import os
 import signal
 import subprocess
+import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -112,3 +115,25 @@ def commit_all(folder):
     for step in (["init"], ["add", "."], ["commit", "-m", "start", "--no-gpg-sign"], ["rev-parse", "HEAD"]):
         printed = subprocess.check_output([*git, *step], text=True)
     return printed.strip()
+
+
+def sessions(folder):
+    """What W&B logged offline, for each time that the run was started."""
+    found = []
+    for file in sorted(Path(folder).glob("wandb/offline-run-*/*.wandb")):
+        command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", str(file)]
+        lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+        records = defaultdict(list)
+        for record in map(json.loads, lines):
+            records[record["type"]].append(record.get(record["type"]))
+        found.append(
+            SimpleNamespace(
+                **records["run"][0],
+                history=[record["item"] for record in records["history"]],
+                summary={key: value for record in records["summary"] for key, value in record["update"].items()},
+                exit_code=records["exit"][0]["exit_code"],
+                metrics=records["metric"],
+                artifacts=records["artifact"],
+            )
+        )
+    return found

@@ -25,7 +25,8 @@ def test_in_a_checkout_an_edit_to_conf_takes_effect_is_recorded_and_only_plain_l
     file.write_text(file.read_text().replace("lr: 3e-4", "lr: 7e-4"))
 
     done = run(sys.executable, checkout / "src/train.py", *SHORT, "hydra.run.dir=run")
-    result, folder = done.stdout.splitlines()
+    result, interval, others, folder = done.stdout.splitlines()
+    assert (interval[:12], others[:12]) == ("95% interval", "balanced_acc")
     assert (result[:15], folder) == ("Test accuracy 9", "Run folder: run")
     words = [line.split()[0] for line in done.stderr.splitlines() if line.strip(" ─")]
     assert (

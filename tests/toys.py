@@ -170,3 +170,27 @@ class ForbidWaits(lightning.Callback):
 class TwoFaced(Plain):
     def forward(self, x):
         return super().forward(x) * (2 if torch.compiler.is_compiling() else 1)
+
+
+def lopsided(classes=3, absent=None, held=101):
+    """Each class has about half the samples of the one before. The `absent` one is not in validation or the test."""
+    made = {}
+    for seed, (name, count) in enumerate({"train": 120, "val": held, "test": held}.items()):
+        inputs, labels = noisy_patterns(8 * count, (1, 8, 8), classes, 2, seed + 1)
+        kept = torch.rand(len(labels), generator=torch.Generator().manual_seed(seed)) < 0.6**labels
+        kept &= labels != (-1 if absent is None or name == "train" else absent)
+        made[name] = Split(inputs[kept][:count], labels[kept][:count])
+    return Dataset(**made, classes=[f"class {index}" for index in range(classes)])
+
+
+class Guarded(Loaders):
+    """Notes in the run's folder that the test set was asked for."""
+
+    def test_dataloader(self):
+        Path(self.trainer.default_root_dir, "tested").touch()
+        return super().test_dataloader()
+
+
+class FailInTest(lightning.Callback):
+    def on_test_start(self, trainer, pl_module):
+        raise ZeroDivisionError("a bug in the researcher's code")

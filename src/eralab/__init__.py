@@ -4,7 +4,7 @@ run = eralab.train(["model=mlp"])
 eralab.Run(run.path).evaluate()
 """
 
-from eralab.api import Run, compare, describe, evaluate, figure, report, search, sweep, train
+from eralab.api import Run, compare, describe, evaluate, figure, ls, report, search, study, sweep, train
 from eralab.errors import RunError, UsageError
 
 __all__ = [
@@ -15,8 +15,10 @@ __all__ = [
     "describe",
     "evaluate",
     "figure",
+    "ls",
     "report",
     "search",
+    "study",
     "sweep",
     "train",
 ]

@@ -3,17 +3,20 @@
 from __future__ import annotations  # or inspect.signature would fail on the names that are imported lazily
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from eralab import app
-from eralab.config.compose import compose, hydra_session, load, portable_hydra
-from eralab.config.identity import overridden
+from eralab import app, listing
+from eralab.config.compose import compose, hydra_session, load, parse, portable_hydra
+from eralab.config.identity import overridden, with_recorded_values
 from eralab.errors import UsageError, require, require_part, suggest
 from eralab.jobs import run_job
 from eralab.runs.folder import Row, RunFolder
 from eralab.runs.job import Job
+from eralab.runs.naming import job_name, new_path
 from eralab.runs.trust import Trust
 
 if TYPE_CHECKING:
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
     from eralab.sweeps.comparison import Comparison
     from eralab.sweeps.grid import Sweep
     from eralab.sweeps.search import Search
+    from eralab.sweeps.study.running import Study
 
 AnyPath = str | PathLike[str]
 SplitName = Literal["test", "val"]
@@ -45,12 +49,22 @@ def sweep(overrides: Sequence[str]) -> Sweep:
     return found
 
 
-def compare(folders: Iterable[AnyPath], against_current_code: bool = False) -> Comparison:
+def ls(folder: AnyPath = "runs") -> list[dict[str, Any]]:
+    """The runs in a folder, at any depth, the newest last: each one's status, main choices and scores."""
+    return listing.list_runs(folder)
+
+
+def compare(
+    folders: Iterable[AnyPath],
+    against_current_code: bool = False,
+    metric: str | None = None,
+    baseline: str | None = None,
+) -> Comparison:
     """Group the runs in these folders by their settings, and rank the groups by validation."""
     require_part("sweeps")
     from eralab.sweeps import comparison
 
-    return comparison.compare(folders, against_current_code)
+    return comparison.compare(folders, against_current_code, metric, baseline)
 
 
 def search(name: str, overrides: Sequence[str] = ()) -> Search:
@@ -60,6 +74,17 @@ def search(name: str, overrides: Sequence[str] = ()) -> Search:
     from eralab.sweeps.search import run_search
 
     return run_search(name, overrides)
+
+
+def study(name: str, overrides: Sequence[str] = ()) -> Study:
+    """Run, or continue, the study that conf/study/NAME.yaml defines. NAME may also be a file's path."""
+    require_part("sweeps")
+    from eralab.sweeps.study.running import run_study
+
+    done = run_study(name, overrides)
+    if find_spec("eralab.reports"):
+        report(done.path)
+    return done
 
 
 def describe(overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -99,8 +124,9 @@ def report(path: AnyPath, figures: Literal["png", "svg", "pdf"] | None = None, t
         return RunReport(run, _as_trust(trust)).write(figures)
     require_part("sweeps")
     from eralab.reports.comparison import write_sweep_report
+    from eralab.reports.study import write_study_report
 
-    return write_sweep_report(Path(path).expanduser(), figures)
+    return (write_study_report if _is_study(path) else write_sweep_report)(Path(path).expanduser(), figures)
 
 
 def figure(path: AnyPath, name: str, trust: bool | Trust = False) -> Figure:
@@ -114,14 +140,21 @@ def figure(path: AnyPath, name: str, trust: bool | Trust = False) -> Figure:
     else:
         require_part("sweeps")
         from eralab.reports.comparison import sweep_panels
+        from eralab.reports.study import read_study, study_panels
 
-        panels = sweep_panels(compare([path]).rows)
+        panels = (
+            study_panels(read_study(Path(path).expanduser())) if _is_study(path) else sweep_panels(compare([path]).rows)
+        )
     drawers = {panel.name: panel.draw for panel in panels}
     if name not in drawers:
         raise UsageError(f"There is no figure {name}. {suggest(name, drawers)}")
     if (drawn := drawers[name]()) is None:
         raise UsageError(f"The figure {name} does not apply to this model and its data.")
     return drawn
+
+
+def _is_study(path: AnyPath) -> bool:
+    return Path(path, "study.json").expanduser().exists()
 
 
 def _as_trust(trust: bool | Trust) -> Trust:
@@ -202,17 +235,30 @@ class Run:
         return figure(self.path, name, self.trust)
 
     def resume(self, overrides: Sequence[str] = ()) -> Run:
-        """Continue from the last finished epoch. Overrides may change the length, the devices or the logger."""
+        """Continue from the last finished epoch. Overrides may change the length, devices, logger or `test`."""
         folder = self._own_folder()
         if self.path.is_file() and self.checkpoint != folder.last:
             raise UsageError(f"A run continues from its last epoch. Give its folder, {folder.path}, or its last.ckpt.")
         stored = folder.config()
         path = folder.path if self.path.is_file() else self.path
-        config = overridden(stored, overrides)
+        config = with_recorded_values(overridden(stored, overrides), stored)
+        return self._start(Job(config, path, self.trust, tuple(overrides), resuming=True))
+
+    def rerun(self, overrides: Sequence[str] = ()) -> Run:
+        """Train a new run from this one's configuration, under these overrides."""
+        folder, places = self._own_folder(), [one for one in parse(overrides) if one.key_or_group == "hydra.run.dir"]
+        own = [text for text in overrides if not text.startswith("hydra.run.dir=")]
+        config = overridden(folder.config(), own)
+        earlier = [str(text) for text in folder.summary().get("overrides", [])]
+        inherited = tuple(text for text in earlier if not text.startswith(("hydra.run.", "hydra.sweep.")))
+        name = job_name([config.groups.get("model", "run")])
+        path = Path(str(places[-1].value())) if places else new_path(name, [str(folder.path), own])
+        return self._start(Job(config, path, self.trust, tuple(own), inherited))
+
+    def _start(self, job: Job) -> Run:
         with hydra_session(()):
-            hydra = portable_hydra(load([]).hydra, path)
-        job = Job(config, path, self.trust, tuple(overrides), hydra=hydra, resuming=True)
-        return Run(run_job(job), self.trust)
+            hydra = portable_hydra(load([]).hydra, job.path)
+        return Run(run_job(replace(job, hydra=hydra)), self.trust)
 
     def _own_folder(self) -> RunFolder:
         if not self._folder or not self._folder.config_file.exists():

@@ -35,6 +35,7 @@ from eralab.distributed.launch import is_first
 from eralab.errors import UsageError
 from eralab.jobs import old_objects_frozen, run_job
 from eralab.runs.folder import RunFolder
+from eralab.runs.inheriting import with_model_of_init_from
 from eralab.runs.job import Job
 from eralab.runs.naming import job_name, new_path
 from eralab.runs.trust import Trust
@@ -55,6 +56,7 @@ class Invocation:
     job: Job | None = None  # of a single run
     path: Path | None = None
     sweep: Any = None
+    jobs: Sequence[Sequence[str]] = ()  # each one's overrides, for a sweep that is a list and not a grid
 
 
 invocations: list[Invocation] = []
@@ -79,6 +81,8 @@ def create_job(cfg: DictConfig) -> Job:
         if not sweeping and any(text.lstrip("+").startswith(FOR_SWEEPS) for text in now.overrides.hydra):
             raise UsageError("hydra.sweep.dir and hydra/launcher are for sweeps. Add -m, or use hydra.run.dir.")
         config = resolve(cfg)
+        if config.init_from:
+            config = with_model_of_init_from(config, list(now.overrides.task))
     typed = [text for text in now.overrides.hydra if not text.startswith(("hydra.mode=", "hydra/job_logging=none"))]
     return Job(
         config,
@@ -114,17 +118,22 @@ def as_application(task: Callable[[DictConfig], Any] = train) -> Callable[[], No
     return application
 
 
-def call(overrides: Sequence[str], task: Callable[[DictConfig], Any] = train, multirun: bool = False) -> Invocation:
+def call(
+    overrides: Sequence[str],
+    task: Callable[[DictConfig], Any] = train,
+    multirun: bool = False,
+    jobs: Sequence[Sequence[str]] = (),
+) -> Invocation:
     """For a program, whose logging stays as it has set it up."""
     parse(overrides)
-    return invoke(as_application(task), ["hydra/job_logging=none", *overrides, *["--multirun"] * multirun])
+    return invoke(as_application(task), ["hydra/job_logging=none", *overrides, *["--multirun"] * multirun], jobs)
 
 
-def invoke(main: Callable[[], None], arguments: Sequence[str]) -> Invocation:
+def invoke(main: Callable[[], None], arguments: Sequence[str], jobs: Sequence[Sequence[str]] = ()) -> Invocation:
     """Run a @hydra.main function on these arguments. A mistake raises UsageError."""
     flags, overrides = _split(arguments)
     check_package_line(overrides)
-    invocation = Invocation()
+    invocation = Invocation(jobs=jobs)
     invocations.append(invocation)
     try:
         with _hydra_environment([*overrides, *flags]), invocation.exits:

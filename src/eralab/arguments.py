@@ -75,6 +75,8 @@ def parameters(function: Callable[..., Any]) -> tuple[dict[str, inspect.Paramete
     chain = [function]
     if inspect.isclass(function):
         chain = [vars(base)["__init__"] for base in function.__mro__[:-1] if "__init__" in vars(base)]
+        if "__new__" in vars(function) and "__init__" not in vars(function):  # it picks a class, as torchmetrics' do
+            chain = [function.__new__]
     named: dict[str, inspect.Parameter] = {}
     for link in chain:
         try:

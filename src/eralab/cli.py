@@ -36,6 +36,15 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
 
     _takes_overrides(_takes_run(add("resume", commands.resume))).epilog = None
 
+    _takes_overrides(_takes_run(add("rerun", commands.rerun)))
+
+    parser = add("ls", commands.ls)
+    parser.add_argument("folder", nargs="?", default="runs", metavar="FOLDER", help="runs by default")
+
+    parser = add("study", commands.study)
+    parser.add_argument("name", metavar="NAME", help="a file in conf/study/, or the path of one like it")
+    _takes_overrides(parser)
+
     parser = add("search", commands.search)
     parser.add_argument("name", metavar="NAME", help="a file in conf/search/, or the path of one like it")
     _takes_overrides(parser)
@@ -59,6 +68,8 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser = add("compare", commands.compare)
     parser.add_argument("folders", nargs="+", metavar="FOLDER", help="runs, or folders that hold runs at any depth")
     parser.add_argument("--format", choices=FORMATS, default="table", help="table by default")
+    parser.add_argument("--metric", metavar="NAME", help="such as auroc; each run's monitor by default")
+    parser.add_argument("--baseline", metavar="ROW", help="a run's folder, or settings such as optimizer=sgd")
 
     parser = _takes_run(add("export", commands.export))
     parser.add_argument("-o", "--output", metavar="FILE.onnx", required=True)

@@ -5,19 +5,22 @@ import codecs
 import csv
 import json
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from eralab import api, app
+from eralab import api, app, listing
 from eralab.console import (
-    class_lines,
+    aligned,
     data_lines,
     describe_scores,
     describe_values,
+    detail_lines,
     layer_table,
+    output_width,
     printable,
     tell,
     terminal,
@@ -25,6 +28,7 @@ from eralab.console import (
 from eralab.distributed.launch import is_first
 from eralab.errors import RunError, UsageError
 from eralab.runs.files import replacing
+from eralab.runs.folder import find_runs
 
 Arguments = argparse.Namespace
 
@@ -34,9 +38,11 @@ def train(application: Callable[[], None], arguments: Sequence[str]) -> None:
     if sweep := app.invoke(application, arguments).sweep:
         if is_first():
             tell("")
-            _print_comparison([outcome.path for outcome in sweep.outcomes if not outcome.error], "table", True)
+            _print_comparison(
+                [outcome.path for outcome in sweep.outcomes if not outcome.error], against_current_code=True
+            )
             print(f"Sweep folder: {sweep.path}")
-        _raise_failures(sweep.failures)
+        _raise_failures(sweep.failures, sweep.path)
 
 
 def search(arguments: Arguments) -> None:
@@ -46,16 +52,40 @@ def search(arguments: Arguments) -> None:
         tell(f"\n{winner['trials']} trials, of which {winner['pruned']} were pruned; {winner['epochs']} epochs in all")
         print(f"Winner: {found.path / winner['run']}\n{describe_values(winner['values'])}")
         for split, name in (("val", "Validation"), ("test", "Test")):
-            if scores := describe_scores(winner, split):
+            if scores := describe_scores(winner, split, winner["monitor"]):
                 print(f"{name} {scores}")
         print(f"As an experiment, to copy into conf/experiment/: {found.path / 'experiment' / 'winner.yaml'}")
-    _raise_failures(found.failures)
+    _raise_failures(found.failures, found.path)
+
+
+def study(arguments: Arguments) -> None:
+    """tune, train and test several methods, as conf/study/NAME.yaml defines, and write a paper's table"""
+    done = api.study(arguments.name, arguments.overrides)
+    from eralab.sweeps.study.results import table, warnings_of
+
+    cells, named, note = table(done.methods)
+    tell("")
+    print(*aligned(cells, named), textwrap.fill(note, output_width()), sep="\n")
+    for warning in warnings_of(done.methods):
+        tell(warning, "yellow")
+    print(f"Study folder: {done.path}")
+    if lost := [printable(entry["method"]) for entry in done.methods if entry["parameters"] is None]:
+        raise RunError(f"These methods have no result: {', '.join(lost)}.")
+
+
+def ls(arguments: Arguments) -> None:
+    """list runs, the newest last, with their status, main choices and scores"""
+    if runs := api.ls(arguments.folder):
+        print(listing.render(runs, output_width()))
+    else:
+        tell(f"There is no run in {arguments.folder}.")
 
 
 def compare(arguments: Arguments) -> None:
     """rank runs by validation, with intervals over their seeds"""
-    if not _print_comparison(arguments.folders, arguments.format):
-        raise UsageError(f"There is no finished run in {', '.join(arguments.folders[:3])}.")
+    if not _print_comparison(arguments.folders, arguments.format, metric=arguments.metric, baseline=arguments.baseline):
+        having = f" with {arguments.metric}" if arguments.metric else ""
+        raise UsageError(f"There is no finished run{having} in {', '.join(arguments.folders[:3])}.")
 
 
 def describe(arguments: Arguments) -> None:
@@ -70,8 +100,18 @@ def describe(arguments: Arguments) -> None:
 
 
 def resume(arguments: Arguments) -> None:
-    """continue or extend a run"""
-    api.Run(arguments.run, arguments.trust).resume(arguments.overrides)
+    """continue, extend or test a run, or each run of a grid"""
+    path = Path(arguments.run).expanduser()
+    is_grid = (
+        (path / "multirun.yaml").exists() and not any(path.glob("*/tuning")) and not (path / "config.yaml").exists()
+    )
+    for run in list(find_runs([path])) if is_grid else [arguments.run]:
+        api.Run(run, arguments.trust).resume(arguments.overrides)
+
+
+def rerun(arguments: Arguments) -> None:
+    """train a new run from a stored one's configuration"""
+    api.Run(arguments.run, arguments.trust).rerun(arguments.overrides)
 
 
 def evaluate(arguments: Arguments) -> None:
@@ -94,7 +134,7 @@ def evaluate(arguments: Arguments) -> None:
     if "ensemble" in scores:
         line += f". Its members' mean accuracy is {scores['members_acc']:.2%}"
     print(line)
-    for line in class_lines(scores.get("balanced_acc"), scores.get("class_acc")):
+    for line in detail_lines(scores, ""):
         print(line)
 
 
@@ -163,18 +203,19 @@ def _sum_up(states: Counter[str]) -> None:
         raise UsageError(f"{count:,} of the inputs could not be read. The others are done.")
 
 
-def _print_comparison(folders: Sequence[str | Path], form: str, against_current_code: bool = False) -> bool:
-    comparison = api.compare(folders, against_current_code)
+def _print_comparison(folders: Sequence[str | Path], form: str = "table", **options: Any) -> bool:
+    comparison = api.compare(folders, **options)
     from eralab.sweeps.formats import render
 
     if comparison.rows:
-        print(render(comparison, form), end="")
+        print(render(comparison, form, output_width()), end="")
     for path, reason in comparison.left_out:
         tell(printable(f"Left out {path}: {reason}"), "yellow")
     return bool(comparison.rows)
 
 
-def _raise_failures(failures: Sequence[Any]) -> None:
+def _raise_failures(failures: Sequence[Any], folder: Path) -> None:
     if failures:
-        lines = (f"\n  {failure.path.name}: {str(failure.error).partition(chr(10))[0]}" for failure in failures)
-        raise RunError(f"{len(failures)} failed:{''.join(lines)}")
+        from eralab.sweeps.outcomes import list_failures
+
+        raise RunError(list_failures(failures, folder))

@@ -28,14 +28,16 @@ def choose_device(accelerator: str = "auto", index: int = 0) -> torch.device:
     raise UsageError(f"trainer.accelerator={accelerator}, but PyTorch finds no such device here.")
 
 
-def best_precision(device: torch.device) -> Literal["bf16-mixed", "32-true"]:
-    """Emulated bf16 is slower than float32, so only native support counts."""
+def has_bf16(device: torch.device) -> bool:
+    """Emulated bf16 can be fifty times slower than float32, so only native support counts."""
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        cpu = torch.cpu.get_capabilities()
-        native = device.type == "cpu" and bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
-    return "bf16-mixed" if native else "32-true"
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    cpu = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
+
+
+def best_precision(device: torch.device) -> Literal["bf16-mixed", "32-true"]:
+    return "bf16-mixed" if has_bf16(device) else "32-true"
 
 
 @contextmanager

@@ -47,7 +47,7 @@ def _train(job: Job) -> Path:
             gc.freeze()
             if collecting:
                 gc.enable()
-        if job.resuming or not HydraConfig.initialized():
+        if job.resuming or job.inherited is not None or not HydraConfig.initialized():
             HydraConfig.instance().cfg = OmegaConf.create({"hydra": job.hydra})  # type: ignore[assignment]
         try:
             return train(replace(job, modules=frozenset(sys.modules)))

@@ -20,6 +20,7 @@ from eralab.data.handwriting import has_form, measure_form
 
 from files import as_folders, csv_lines, photographed, samples, save_image, write
 from helpers import TOY
+from reference import by_scikit_learn
 
 DIGITS, TRUTH = (part.numpy() for part in mnist().test.gather(slice(None)))
 
@@ -133,7 +134,9 @@ def test_an_ensemble_averages_probabilities_over_the_same_samples(train, capsys)
     mean = sum(run.model()(inputs).softmax(1) for run in runs).detach() / 2
     capsys.readouterr()
     assert main(["eval", *(str(run.path) for run in runs), "--json", "--trust"]) == 0
-    assert json.loads(capsys.readouterr().out) == pytest.approx(
+    scores = json.loads(capsys.readouterr().out)
+    assert scores["auroc"] == pytest.approx(by_scikit_learn(labels.numpy(), mean.double().numpy())["auroc"])
+    assert {name: scores[name] for name in ("acc", "loss", "n", "ensemble", "members_acc")} == pytest.approx(
         {
             "acc": (mean.argmax(1) == labels).double().mean().item(),
             "loss": -mean[range(101), labels].log().mean().item(),
@@ -143,8 +146,8 @@ def test_an_ensemble_averages_probabilities_over_the_same_samples(train, capsys)
         }
     )
     assert main(["eval", *(str(run.path) for run in runs), "--trust"]) == 0
-    line = capsys.readouterr().out
-    assert (line[:33], line[-7:-1]) == ("Ensemble of 2 runs: test accuracy", f"{members:.2%}")
+    line = capsys.readouterr().out.splitlines()[0]
+    assert (line[:33], line[-6:]) == ("Ensemble of 2 runs: test accuracy", f"{members:.2%}")
     with pytest.raises(UsageError, match="different val samples"):
         eralab.evaluate([train("data.folds=2", f"data.fold={fold}") for fold in range(2)], "val")
 

@@ -6,9 +6,7 @@ import socketserver
 import subprocess
 import sys
 import threading
-from collections import defaultdict
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -18,7 +16,7 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 import eralab
 from eralab.loggers.wandb import WandB
 
-from helpers import ROOT, TOY, callback, commit_all, contents, finish
+from helpers import ROOT, TOY, callback, commit_all, contents, finish, sessions
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -27,28 +25,6 @@ def _private_home(tmp_path_factory):
         for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
             patch.setenv(name, str(tmp_path_factory.mktemp("wandb")))
         yield
-
-
-def sessions(folder):
-    """What was logged, for each time that the run was started."""
-    found = []
-    for file in sorted(Path(folder).glob("wandb/offline-run-*/*.wandb")):
-        command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", str(file)]
-        lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-        records = defaultdict(list)
-        for record in map(json.loads, lines):
-            records[record["type"]].append(record.get(record["type"]))
-        found.append(
-            SimpleNamespace(
-                **records["run"][0],
-                history=[record["item"] for record in records["history"]],
-                summary={key: value for record in records["summary"] for key, value in record["update"].items()},
-                exit_code=records["exit"][0]["exit_code"],
-                metrics=records["metric"],
-                artifacts=records["artifact"],
-            )
-        )
-    return found
 
 
 def curve(history, name, against="epoch"):
@@ -207,3 +183,9 @@ def test_it_is_lightnings_logger_and_gets_each_step_of_a_module(train):
     history = sessions(run.path)[0].history
     assert curve(history, "train/batch", "progress") == [(0.5, 2), (1, 5), (1.5, 2), (2, 5)]
     assert curve(history, "direct", "trainer/global_step") == [(0, 5)]
+
+
+def test_many_classes_log_their_commonest_mistakes_in_place_of_a_matrix(train):
+    run = train("logger=wandb", "+data.classes=101", "schedule.epochs=1", "callbacks.visualizer.every=null")
+    (file,) = run.path.glob("wandb/offline*/files/media/table/test/confusion*")
+    assert sum(row[2] for row in json.loads(file.read_text())["data"]) == round(101 * (1 - run.summary["test/acc"]))

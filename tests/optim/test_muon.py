@@ -4,13 +4,15 @@ import pytest
 import torch
 from torch import nn
 
-from eralab.optim import Muon
+from eralab.optim import Muon, muon
 
 from helpers import assert_same_run, callback
 from toys import Watch
 
 
-def test_filters_and_hidden_weights_take_torchs_muon_step_and_the_rest_adamws():
+@pytest.mark.parametrize(("native", "tolerance"), [(True, 1e-4), (False, 1e-3)])
+def test_filters_and_hidden_weights_take_torchs_muon_step_and_the_rest_adamws(monkeypatch, native, tolerance):
+    monkeypatch.setattr(muon, "has_bf16", lambda device: native)  # torch's always rounds to bf16
     ours = nn.ParameterList(torch.randn(shape) for shape in [(6, 2, 3, 3), (20, 7), (20,), (3, 20)])
     theirs = nn.ParameterList(deepcopy(p.data).flatten(1) if p.ndim > 1 else deepcopy(p.data) for p in ours)
     optimizers = [
@@ -25,7 +27,7 @@ def test_filters_and_hidden_weights_take_torchs_muon_step_and_the_rest_adamws():
         for optimizer in optimizers:
             optimizer.step()
     for a, b in zip(ours, theirs, strict=True):
-        torch.testing.assert_close(a.view_as(b), b, atol=1e-4, rtol=0)
+        torch.testing.assert_close(a.view_as(b), b, atol=tolerance, rtol=0)
 
 
 def test_a_muon_run_resumes_across_a_rollback(train):

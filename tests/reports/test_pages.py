@@ -33,7 +33,8 @@ def test_a_single_run_writes_a_whole_page_whose_command_repeats_it(train):
     )
     page = (run.path / "report.html").read_text()
     drawn = figures(page)
-    assert len(drawn) == 17
+    assert len(drawn) == 19
+    assert re.search(r">class</th><th>samples</th>.*<th>auroc</th><th>ap</th>", page)
     assert f"<strong>{run.summary['test/acc']:.2%}</strong>" in page
     assert {"best epoch", "new era, rolled back"} <= set(drawn["loss"])
     assert not re.search(r"https?://|<script", page)

@@ -4,12 +4,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest
 from torchmetrics.functional import classification
 
+from eralab.metrics.scores import Scores
 from eralab.models import Network
 from eralab.reports import probes
-from eralab.reports.run import wilson
 
 
 def network(**layers):
@@ -20,20 +19,13 @@ def network(**layers):
 def test_the_matrix_sums_to_n_and_the_scores_equal_torchmetrics(classes, n, seed):
     torch.manual_seed(seed)
     logits, labels = 3 * torch.randn(n, classes), torch.randint(classes, (n,))
-    matrix = probes.confusion(logits, labels)
+    scores = Scores.of(logits, labels)
+    matrix = probes.confusion(scores, classes)
     assert matrix.sum() == n
     assert torch.equal(matrix, classification.multiclass_confusion_matrix(logits, labels, classes))
-    theirs = (classification.multiclass_precision, classification.multiclass_recall)
-    for ours, measure in zip(probes.precision_and_recall(logits, labels), theirs, strict=True):
-        torch.testing.assert_close(ours.nan_to_num(), measure(logits, labels, classes, average=None))
-    confidence, accuracy, counts = probes.calibration(logits, labels)
-    error = classification.multiclass_calibration_error(logits.softmax(1), labels, classes, n_bins=10)
+    confidence, accuracy, counts = probes.calibration(scores)
+    error = classification.multiclass_calibration_error(logits.softmax(1), labels, classes)
     assert float((confidence - accuracy).abs() @ counts.double() / n) == pytest.approx(float(error), abs=1e-5)
-
-
-@pytest.mark.parametrize(("right", "n"), [(9923, 10_000), (0, 7), (20, 20)])
-def test_the_interval_is_wilsons(right, n):
-    assert wilson(right / n, n) == pytest.approx(binomtest(right, n).proportion_ci(method="wilson"), abs=1e-12)
 
 
 def test_saliency_equals_autograds():

@@ -124,7 +124,7 @@ def test_a_repeated_sweep_goes_on_and_marks_the_rows_of_earlier_code(capsys):
     edit("my_sizes", "WIDTH = 9")
     assert main([*command, "seed=0,1,2"]) == 0
     rows = [line for line in capsys.readouterr().out.splitlines() if "my_sizes.py" in line]
-    assert sorted(("(earlier code)" in row, row.replace(" (earlier code)", "").split()[1]) for row in rows) == [
+    assert sorted(("(earlier code)" in row, row.replace(" (earlier code)", "").split()[2]) for row in rows) == [
         (False, "1"),
         (True, "2"),
     ]

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from functools import cache
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from eralab.cli import main
 from eralab.comparing import render
 from eralab.config.compose import compose
 from eralab.runs.folder import RunFolder
-from eralab.sweeps.intervals import difference, estimate
+from eralab.sweeps.intervals import difference, estimate, holm, p_value
 
 scores = st.lists(st.integers(9000, 10_000).map(lambda n: n / 10_000), min_size=2, max_size=8, unique=True)
 
@@ -36,6 +37,12 @@ def test_intervals_are_scipys(first, second):
     assume(len({round(a - b, 6) for a, b in zip(first, second, strict=True)}) > 1)
     paired = difference(dict(enumerate(first)), dict(reversed(list(enumerate(second)))))
     assert paired["ci95"] == half_width(stats.ttest_rel(first, second))
+
+
+@given(st.integers(2, 10_000))
+def test_the_interval_is_scipys_for_any_number_of_seeds(count):
+    values = [number % 2 for number in range(count)]
+    assert estimate(values)["ci95"] == half_width(stats.ttest_1samp(values, 0))
 
 
 def test_a_worked_example():
@@ -130,3 +137,61 @@ def test_compare_imports_no_torch():
         "85.00 ± 63.53"
         in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     )
+
+
+@pytest.mark.filterwarnings("ignore:Precision loss")
+@given(scores, scores)
+def test_p_values_are_scipys(first, second):
+    welch = stats.ttest_ind(first, second, equal_var=False).pvalue
+    assert p_value(dict(enumerate(first)), dict(enumerate(second, 100))) == pytest.approx(welch)
+    first, second = first[: len(second)], second[: len(first)]
+    assume(len({round(a - b, 6) for a, b in zip(first, second, strict=True)}) > 1)
+    assert p_value(dict(enumerate(first)), dict(enumerate(second))) == pytest.approx(
+        stats.ttest_rel(first, second).pvalue
+    )
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=6))
+def test_holms_correction_is_the_closure_of_bonferronis_test(values):
+    families = [family for size in range(len(values)) for family in combinations(range(len(values)), size + 1)]
+    closed = [
+        max(min(len(family) * min(values[other] for other in family), 1) for family in families if place in family)
+        for place in range(len(values))
+    ]
+    assert holm([None, *values]) == [None, *map(pytest.approx, closed)]
+
+
+def test_another_metric_ranks_and_a_baseline_is_tested_against(capsys):
+    tests = {"sgd": [0.80, 0.82, 0.85], "adam": [0.83, 0.86, 0.87], "adamw": [0.81, 0.81, 0.88]}
+    for place, (name, values) in enumerate(tests.items()):
+        for seed, value in enumerate(values):
+            store(
+                f"optimizer={name}",
+                seed=seed,
+                val=0.9 - place / 10,
+                **{"val/auroc": 0.7 + place / 10, "test/auroc": value},
+            )
+    for baseline in ("sgd", "optimizer=sgd, optimizer.lr=3e-2", "runs/1"):
+        assert main(["compare", "runs", "--metric", "auroc", "--baseline", baseline, "--format", "json"]) == 0
+        rows = json.loads(capsys.readouterr().out)
+        assert [(row["settings"]["optimizer"], row["baseline"]) for row in rows] == [
+            ("adamw", False),
+            ("adam", False),
+            ("sgd", True),
+        ]
+    raw = [stats.ttest_rel(tests[name], tests["sgd"]).pvalue for name in ("adamw", "adam")]
+    assert [row["p"] for row in rows] == [pytest.approx(raw[0]), pytest.approx(2 * raw[1]), None]
+    assert rows[1]["test/difference"]["mean"] == pytest.approx(0.03)
+    for wrong in (["--baseline", "lion"], ["--baseline", "seed=null"], ["--metric", "aucroc"]):
+        assert main(["compare", "runs", *wrong]) == 2
+    assert "Did you mean auroc" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("width", [60, 80, 140])
+def test_the_table_fits_and_names_folders_and_every_departure(width):
+    for number in range(12):
+        store(val=0.9 - number / 100, changes={f"model.a_long_option_{number}": number + 1})
+    text = render(eralab.compare(["runs"]), "table", width)
+    assert max(map(len, text.splitlines())) <= width
+    assert all(f"\n{number} " in text and f"model.a_long_option_{number}={number + 1}" in text for number in range(12))
+    assert "Folders are in runs." in " ".join(text.split())

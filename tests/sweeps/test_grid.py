@@ -33,8 +33,8 @@ def test_each_job_has_a_readable_folder_and_the_result_it_would_have_alone(train
     assert set(statuses()) == {f"optimizer-{name}_seed-{seed}" for name in ("sgd", "adam") for seed in (0, 1)}
     assert len(Path("loads").read_text().split()) == 1
     heading, _, *rows = capsys.readouterr().out.splitlines()
-    assert heading.split()[:2] == ["optimizer", "n"]
-    assert {tuple(row.split()[:2]) for row in rows[:2]} == {("sgd", "2"), ("adam", "2")}
+    assert heading.split()[:3] == ["folder", "optimizer", "n"]
+    assert {tuple(row.split()[1:3]) for row in rows[:2]} == {("sgd", "2"), ("adam", "2")}
     assert_same_run(Run("grid/optimizer-adam_seed-1"), train(*BUSY, "optimizer=adam", "seed=1"))
     assert not [
         kept for kept in gc.get_objects() if type(kept) is Classifier and "grid" in kept.trainer.default_root_dir

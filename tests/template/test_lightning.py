@@ -15,7 +15,7 @@ import eralab
 from eralab import UsageError
 
 from helpers import ROOT, TOY, assert_same_run, callback, checkpoint, weights, write_choice
-from toys import Watch, blobs
+from toys import Watch
 
 WATCH = callback("Watch")
 OUTPUT = "'${hydra:runtime.output_dir}'"
@@ -102,26 +102,6 @@ def test_lightnings_early_stopping_replaces_the_default_patience(script):
 def test_a_curve_is_laid_out_over_max_steps(script):
     script(*TOY, "schedule=cosine", "schedule.warmup=0", "+trainer.max_steps=4", WATCH)
     assert Watch.latest.rates == pytest.approx([3e-4, 2.5607e-4, 1.5e-4, 4.3934e-5], rel=1e-4)
-
-
-@pytest.mark.parametrize("classes", [2, 3])
-def test_a_built_in_metric_can_be_the_monitor(script, classes):
-    run = script(*TOY, "monitor=val/f1", f"+data.classes={classes}", "+data.noise=2")
-    for name in ("val", "test"):
-        inputs, labels = blobs(classes=classes, noise=2).splits[name].gather(slice(None))
-        guesses = run.model()(inputs).argmax(1)
-        each = [
-            2 * ((guesses == n) & (labels == n)).sum() / ((guesses == n).sum() + (labels == n).sum())
-            for n in range(classes)
-        ]
-        assert run.summary[f"{name}/f1"] == pytest.approx(float(each[1] if classes == 2 else sum(each) / 3))
-    assert run.summary["val/f1"] == max(row["val/f1"] for row in run.metrics)
-
-
-@pytest.mark.parametrize("name", ["balanced_acc", "auroc", "ap", "mcc", "ece", "top5"])
-def test_the_other_built_in_metrics_agree_between_validation_and_eval(script, name):
-    run = script(*TOY, f"monitor=val/{name}", "schedule.epochs=1")
-    assert run.evaluate("val")[name] == pytest.approx(run.summary[f"val/{name}"], abs=1e-6)
 
 
 def test_stock_callbacks_and_several_loggers_work_as_in_lightning(script):

@@ -73,11 +73,8 @@ def test_a_moved_checkpoint_alone_gives_exactly_the_reported_score(precision, ca
     shutil.rmtree("runs")
     capsys.readouterr()
     assert main(["eval", str(moved), "--json"]) == 0
-    assert json.loads(capsys.readouterr().out) == {
-        "acc": summary["test/acc"],
-        "loss": summary["test/loss"],
-        "n": 10_000,
-    }
+    tested = {name.removeprefix("test/"): value for name, value in summary.items() if name.startswith("test/")}
+    assert json.loads(capsys.readouterr().out) == tested
 
 
 def test_a_compiled_models_checkpoint_loads_safely(train):

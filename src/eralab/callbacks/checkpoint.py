@@ -90,6 +90,9 @@ class Checkpoint(LateCallback):
             "val/loss",
             *(key for key in history.best if key.startswith("val") or key == history.monitor),
         ]
+        earlier = self.folder.summary()
+        if earlier.get("best_epoch") != history.best_epoch:  # what was measured of that epoch alone no longer holds
+            names += [name for name in earlier if name.startswith("val/")]
         self.folder.update_summary(
             {
                 "epochs": len(history.rows),

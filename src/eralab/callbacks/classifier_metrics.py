@@ -1,6 +1,7 @@
 """A Classifier's metrics, kept in a callback so that they survive any override."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,9 +11,10 @@ from lightning.pytorch.plugins import MixedPrecision, Precision
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from eralab.data.splits import Joiner
 from eralab.errors import UsageError
-from eralab.metrics import Scores, make_metric
+from eralab.metrics.intervals import intervals
+from eralab.metrics.measures import measure, totals
+from eralab.metrics.scores import Scorer, Scores, merged
 
 
 class LossAndAccuracy(Metric):
@@ -33,7 +35,7 @@ class LossAndAccuracy(Metric):
         if counts and loss is not None:
             self.loss += loss * len(labels)
             self.samples += len(labels)
-        if counts and logits is not None and logits.ndim == 2 and logits.shape[:1] == labels.shape:
+        if counts and logits is not None and _one_label_each(logits, labels):
             self.correct += (logits.argmax(1) == labels).sum()
             self.judged += len(labels)
 
@@ -50,11 +52,18 @@ class ClassifierMetrics(Callback):
 
     def __init__(self, num_classes: int) -> None:
         self.classes = [str(index) for index in range(num_classes)]
-        self.extra: str | None = None  # a built-in metric to add
+        self.ask_for({})
         self.share = 1.0  # this rank's part of the batch, times the number of ranks
         self.logits: Tensor | None = None
         self.test_scores: Scores | None = None
+        self.test_totals: dict[str, Any] = {}
         self.published: dict[str, Tensor] = {}
+
+    def ask_for(self, metrics: Mapping[str, Any], monitored: str | None = None) -> None:
+        """Add these to each validation: by name, a torchmetrics Metric, or True for a built-in one."""
+        self.asked = [name for name, metric in metrics.items() if metric is True]
+        self.own = {name: metric for name, metric in metrics.items() if metric is not True}
+        self.monitored = monitored  # a built-in one, whose test score gets an interval
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         if stage == "test" and isinstance(trainer.precision_plugin, MixedPrecision):
@@ -81,9 +90,7 @@ class ClassifierMetrics(Callback):
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.scoring = True
         self.validation: dict[int, LossAndAccuracy] = defaultdict(lambda: LossAndAccuracy().to(pl_module.device))
-        self.extras = (
-            {self.extra: make_metric(self.extra, len(self.classes)).to(pl_module.device)} if self.extra else {}
-        )
+        self.scorer = Scorer(self.own)
 
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -94,8 +101,9 @@ class ClassifierMetrics(Callback):
     def validate(self, loss: Tensor, logits: Tensor, labels: Tensor) -> None:
         self.counted = True
         self.validation[self.loader].update(loss, logits, labels, self.share > 0)
-        for metric in self.extras.values() if self.share > 0 and self.loader == 0 else ():
-            metric.update(logits.float().softmax(1), labels)
+        if self.loader == 0 and _one_label_each(logits, labels):
+            own = slice(None if self.share > 0 else 0)  # a rank with no share was lent a sample
+            self.scorer.add(logits[own], labels[own])
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -112,11 +120,29 @@ class ClassifierMetrics(Callback):
             for loader, metric in self.validation.items()
             for name, value in metric.compute().items()
         }
+        if (self.asked or self.own) and (scores := self.validation_scores(trainer)):
+            for name in self.asked:
+                if (value := measure(name, scores, len(self.classes))) is not None:
+                    values[name] = value
+                elif not trainer.sanity_checking:
+                    raise UsageError(f"val/{name} is not defined, since all validation samples are of one class.")
+            values |= self.scorer.own_values()
         if values:
-            self._publish(
-                trainer, "val", values | {name: float(metric.compute()) for name, metric in self.extras.items()}
-            )
+            self._publish(trainer, "val", values)
         self.validation = {}
+
+    def validation_scores(self, trainer: Trainer) -> Scores | None:
+        """The latest validation's, of each sample once. All ranks must ask together."""
+        if not self.scorer.sizes:
+            return None
+        parts: list[Any] = [(self.scorer.scores(), self.scorer.sizes)] * trainer.world_size
+        if trainer.world_size > 1:
+            torch.distributed.all_gather_object(parts, parts[0])
+        scores: Scores = parts[0][0]
+        divided = getattr(trainer.val_dataloaders, "ranks", 1) > 1
+        if divided or not all(other.losses.equal(scores.losses) for other, _ in parts[1:]):
+            scores = merged(parts)
+        return scores if scores.labels.min() >= 0 else None  # torch's loss passes over a label of -100
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.scoring = False
@@ -124,7 +150,7 @@ class ClassifierMetrics(Callback):
 
     def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.scoring = True
-        self.answers: dict[int, Joiner] = defaultdict(Joiner)
+        self.answers: dict[int, Scorer] = defaultdict(lambda: Scorer(self.own))
 
     def on_test_batch_start(
         self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -133,7 +159,7 @@ class ClassifierMetrics(Callback):
 
     def test(self, logits: Tensor, labels: Tensor) -> None:
         self.counted = True
-        self.answers[self.loader].add([logits.float(), labels])
+        self.answers[self.loader].add(logits, labels)
 
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -146,13 +172,12 @@ class ClassifierMetrics(Callback):
     def on_test_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         values: dict[str, float] = {}
         for loader, answers in sorted(self.answers.items(), reverse=True):
-            logits, labels = answers.joined()
-            self.test_scores = Scores(logits, labels, self.classes, self.extra)
-            values |= {
-                name + _suffix(loader): value
-                for name, value in self.test_scores.totals.items()
-                if isinstance(value, float)
-            }
+            self.test_scores = answers.scores()
+            self.test_totals = totals(self.test_scores, self.classes) | answers.own_values()
+            numbers = {name: value for name, value in self.test_totals.items() if isinstance(value, float)}
+            values |= {name + _suffix(loader): value for name, value in numbers.items()}
+        if self.test_scores and trainer.is_global_zero:
+            self.test_totals["interval"] = intervals(self.test_scores, len(self.classes), self.monitored)
         self._publish(trainer, "test", values)
 
     on_test_end = on_validation_end
@@ -173,6 +198,10 @@ class ClassifierMetrics(Callback):
         values = {name: float(value) for name, value in published.items() if current.get(name) is value}
         for logger in trainer.loggers if values and not trainer.sanity_checking else []:
             logger.log_metrics(values | {"epoch": trainer.current_epoch}, max(trainer.global_step - 1, 0))
+
+
+def _one_label_each(logits: Tensor, labels: Tensor) -> bool:
+    return logits.ndim == 2 and logits.shape[:1] == labels.shape
 
 
 def _suffix(loader: int) -> str:

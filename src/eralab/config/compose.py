@@ -34,7 +34,7 @@ ConfigSource._get_header_dict = staticmethod(lambda text: _read_header(text.remo
 
 def groups() -> dict[str, list[str]]:
     """Each group's options. A file whose name begins with _ is always loaded, and so is no option."""
-    folders = sorted(path for path in CONF.iterdir() if path.is_dir() and path.name not in ("search", "hydra"))
+    folders = sorted(path for path in CONF.iterdir() if path.is_dir() and path.name not in ("search", "study", "hydra"))
     return {folder.name: sorted(file.stem for file in folder.glob("[!_]*.yaml")) for folder in folders}
 
 

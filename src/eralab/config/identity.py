@@ -7,11 +7,12 @@ from eralab.config.compose import compose, groups, parse, with_absolute_paths
 from eralab.config.schema import Config, flatten, suggest_key, usual_mode
 from eralab.errors import UsageError
 
-# Where a run happens and who watches it.
+# Where a run happens, who watches it, and whether it is scored yet.
 CIRCUMSTANCES = (
     "groups",
     "logger",
     "report",
+    "test",
     "callbacks.norms",
     "callbacks.progress",
     "callbacks.report",
@@ -34,7 +35,7 @@ CIRCUMSTANCES = (
 
 def settings(config: Config) -> dict[str, Any]:
     """All that decides the result, by dotted key."""
-    flat = flatten(config.model_dump()) | {"test": config.tests}
+    flat = flatten(config.model_dump())
     if isinstance(layers := config.model.arguments.get("layers"), dict):
         flat["model.layers"] = [name for name in layers if layers[name] is not None]  # their order wires them
     if config.mode == usual_mode(config.monitor or "") or not config.monitor:
@@ -73,6 +74,7 @@ def overridden(stored: Config, overrides: Sequence[str]) -> Config:
     """A stored configuration under new overrides. It never meets OmegaConf, so nothing in it is interpolated."""
     sections: dict[str, Any] = {}
     values: dict[str, Any] = {}
+    names: dict[str, Any] = dict(stored.groups)
     for override in sorted(parse(overrides), key=lambda override: override.key_or_group not in groups()):
         key, text = override.key_or_group, str(override.input_line)
         if override.is_sweep_override() or override.is_delete() or key.startswith(("hydra", "experiment", "debug")):
@@ -87,4 +89,7 @@ def overridden(stored: Config, overrides: Sequence[str]) -> Config:
             sections |= {"trainer.accelerator": trainer.accelerator, "trainer.devices": trainer.devices}
         else:
             sections[key] = None if override.value() is None else compose([text]).model_dump()[key]
-    return with_recorded_values(with_absolute_paths(stored.replace(sections | values)), stored)
+        if key in groups():
+            names[key] = override.value()
+    sections["groups"] = {key: str(name) for key, name in names.items() if name is not None}
+    return with_absolute_paths(stored.replace(sections | values))

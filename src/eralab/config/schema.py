@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from eralab.arguments import Count, Fraction, NonNegative, Positive, Whole, explain
-from eralab.errors import UsageError, nearest
+from eralab.errors import UsageError, nearest, suggest
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Part = Annotated[float, Field(gt=0, le=1)]
@@ -184,6 +184,15 @@ class Config(Section):
         """Whether the monitored score should be low or high."""
         return (usual_mode(self.monitor or "") or "max") if self.monitor_mode == "auto" else self.monitor_mode
 
+    def mode_of(self, metric: str) -> str | None:
+        return self.mode if metric == self.monitor else usual_mode(metric)
+
+    def ranked_by(self, summary: Mapping[str, Any]) -> str | None:
+        """The monitor. A classifier that picks its epoch by loss, or keeps its last, is still ranked by accuracy."""
+        names = [self.monitor] if self.monitor and self.monitor != "val/loss" else []
+        names += ["val/acc", "val/loss", *(name for name in summary if name.startswith("val") and usual_mode(name))]
+        return next((name for name in names if summary.get(name) is not None), None)
+
     def located(self, folder: Path, secrets: bool = False) -> Self:
         """With the run's folder and its seed filled in. Only a trusted run gets `secrets` from the environment."""
 
@@ -238,13 +247,13 @@ def validate[S: Section](schema: type[S], values: Mapping[str, Any]) -> S:
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        raise UsageError(_describe(error, values)) from None
+        raise UsageError(_describe(error, values, schema)) from None
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
 
 
@@ -261,7 +270,7 @@ def suggest_key(wrong: str, values: Mapping[str, Any]) -> str:
     return f"Did you mean {near}?" if near else ""
 
 
-def _describe(error: ValidationError, values: Mapping[str, Any]) -> str:
+def _describe(error: ValidationError, values: Mapping[str, Any], schema: type[Section]) -> str:
     """The first fault, by the key that the user would type. Pydantic's paths also name the members of unions."""
     faults: dict[str, list[Any]] = {}
     for fault in error.errors():
@@ -273,6 +282,11 @@ def _describe(error: ValidationError, values: Mapping[str, Any]) -> str:
         faults.setdefault(".".join(path), []).append({**fault, "input": value})
     key = max(faults, key=lambda key: key.count("."))
     fault = faults[key][-1]
+    if fault["type"] == "extra_forbidden" and schema is not Config:  # a file of its own, whose keys may be left out
+        layout = schema.model_json_schema()
+        names = [name for part in (layout, *layout.get("$defs", {}).values()) for name in part.get("properties", [])]
+        wrong = key.rpartition(".")[2]
+        return f"Unknown key {key}. {suggest(wrong, dict.fromkeys(name for name in names if name != wrong))}"
     if fault["type"] == "extra_forbidden":
         return f"Unknown key {key}. {suggest_key(key, values)}"
     if fault["type"] == "missing":

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, islice
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,8 @@ from eralab.data.splits import Split, check_range
 from eralab.errors import RunError, UsageError
 from eralab.models.geometry import Shape, show
 
-VERSION = 5  # raise it when a reader changes what it gives
+VERSION = 6  # raise it when a reader changes what it gives
+LONGEST_NAME = 500  # of a sample, since the longest sets the room for all
 SPLITS = [*SPLIT_WORDS, None]
 
 
@@ -62,7 +63,7 @@ def cached(source: Path, found: Reading, options: Options) -> Stored:
             shutil.rmtree(outdated, ignore_errors=True)
         folder.mkdir()
         try:
-            _store(found, folder, options)
+            _store(found, folder, options, source)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
@@ -78,6 +79,7 @@ def _load(found: Reading, folder: Path) -> Stored:
     labels, splits, groups, digests = np.load(folder / "samples.npy")
     inputs = np.memmap(folder / "inputs", about["dtype"], "r", shape=tuple(about["shape"]))
     samples = Split(inputs, labels, digests, raw=about["dtype"] == "float64")
+    samples.names = np.load(folder / "names.npy", mmap_mode="r")
     samples.groups = torch.from_numpy(groups) if (groups >= 0).any() else None
     return Stored(
         samples, splits, about["classes"], found.notes + about["notes"], about["layout"], about["words"], found.files
@@ -102,7 +104,7 @@ def _state(file: str) -> tuple[object, ...]:
     return file, status.st_size, status.st_mtime_ns, status.st_ctime_ns  # copying can keep the first two
 
 
-def _store(found: Reading, folder: Path, options: Options) -> None:
+def _store(found: Reading, folder: Path, options: Options, source: Path) -> None:
     everything = found.parts()
     parts = [part for part in everything if part.labels is not None]
     unlabelled = [part for part in everything if part.labels is None]
@@ -124,11 +126,13 @@ def _store(found: Reading, folder: Path, options: Options) -> None:
 
     inputs = _write(parts, folder / "inputs", len(labels), keep_channels=bool(options.shape))
     notes += _set_aside_unreadable(parts, splits, options.skip_unreadable)
-    with (folder / "samples.npy").open("wb") as file:
-        digests = Split(inputs, labels, raw=inputs.dtype == np.float64).digests.numpy()
-        np.save(file, np.stack([labels, splits, groups, digests]))
-        file.flush()
-        os.fsync(file.fileno())
+    digests = Split(inputs, labels, raw=inputs.dtype == np.float64).digests.numpy()
+    arrays = {"samples.npy": np.stack([labels, splits, groups, digests]), "names.npy": _sample_names(parts, source)}
+    for name, array in arrays.items():
+        with (folder / name).open("wb") as file:
+            np.save(file, array)
+            file.flush()
+            os.fsync(file.fileno())
     about = {
         "dtype": inputs.dtype.name,
         "shape": inputs.shape,
@@ -136,12 +140,19 @@ def _store(found: Reading, folder: Path, options: Options) -> None:
         "notes": notes,
         "layout": parts[0].layout,
         "words": sorted({word for part in parts for word in part.words}),
-        "files": {
-            name: [(folder / name).stat().st_ctime_ns, _checksum(folder / name)] for name in ("inputs", "samples.npy")
-        },
+        "files": {name: [(folder / name).stat().st_ctime_ns, _checksum(folder / name)] for name in ("inputs", *arrays)},
     }
     (folder / "about.partial").write_text(json.dumps(about))
     (folder / "about.partial").rename(folder / "about.json")  # which says that the rest is whole
+
+
+def _sample_names(parts: Sequence[Part], source: Path) -> Array:
+    """A table's identifiers, or else each sample's place, seen from the data's folder."""
+    root, names = f"{source if source.is_dir() else source.parent}{os.sep}", list[bytes]()
+    for part in parts:
+        places = part.identifiers or islice(part.places(), len(part.splits))
+        names += (place.removeprefix(root)[:LONGEST_NAME].encode(errors="backslashreplace") for place in places)
+    return np.array(names)
 
 
 def _set_aside_strangers(names: list[str], splits: Array) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -63,6 +63,15 @@ class ExternalData:
             batch = self.datamodule.on_before_batch_transfer(batch, 0)
             batch = self.datamodule.transfer_batch_to_device(batch, device or torch.device("cpu"), 0)
             yield unpack(self.datamodule.on_after_batch_transfer(batch, 0))
+
+    def count_classes(self) -> None:
+        """It takes a pass over the training data, so it is done only for those who need it."""
+        counts = torch.zeros(len(self.spec.classes), dtype=torch.long)
+        with seeded(self.split_seed):
+            endless = isinstance(getattr(self._loader("train"), "dataset", None), IterableDataset)
+            for _, labels in islice(self.batches("train"), MOST_BATCHES if endless else None):
+                counts += labels.bincount(minlength=len(counts))
+        self.spec = replace(self.spec, counts=counts.tolist())
 
     def _loader(self, name: str) -> Any:
         """Of several, the first."""

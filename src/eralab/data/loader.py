@@ -37,6 +37,7 @@ class Spec:
     encoding: Encoding | None = None  # of its rows, if they are features
     deep: bool = False  # whether 16-bit images keep their fine steps
     audited: bool = False  # false for a user's files only in a run of format 1, which goes on reading them as it did
+    counts: list[int] | None = None  # of each class's training samples
 
     def statistics(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation, shaped to broadcast over a batch."""
@@ -180,7 +181,8 @@ class Data:
         form = measure_form(next(dataset.train.spread(300).chunks()).numpy(), dataset.handwriting)
         classes, names = [str(name) for name in dataset.classes], list(dataset.columns or [])
         spec = Spec(shape, classes, mean, std, fingerprint, peak, form, names or None, dataset.layout, columns)
-        spec = replace(spec, deep=dataset.deep, audited=dataset.audited)
+        counts = dataset.train.labels.bincount(minlength=len(classes)).tolist()
+        spec = replace(spec, deep=dataset.deep, audited=dataset.audited, counts=counts)
         return cls(dataset.splits, spec, batch_size, public=dataset.public, notes=notes, warnings=warnings)
 
     def has(self, name: str) -> bool:
@@ -208,7 +210,7 @@ def encoded(split: Split, columns: Encoding) -> Split:
     if not inputs.isfinite().all():
         raise UsageError("The table holds a number beyond the range of float32.")
     made = Split(inputs, split.labels, split.digests)
-    made.groups = split.groups
+    made.groups, made.origins, made.names = split.groups, split.origins, split.names
     return made
 
 

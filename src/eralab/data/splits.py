@@ -52,6 +52,8 @@ class Split:
             self.inputs = self.inputs.float()
         self.labels = self.labels.long()
         self.rows = torch.arange(len(self))
+        self.origins = self.rows  # each sample's place in its source, even once its input has been copied
+        self.names: NDArray[np.bytes_] | None = None  # by origin
         self.groups: Tensor | None = None  # samples with the same number stay together; -1 is no group
         self.digests = joined(map(_digests, self.chunks()))[0] if digests is None else torch.as_tensor(digests)
 
@@ -60,6 +62,12 @@ class Split:
 
     def gather(self, positions: Tensor | slice) -> tuple[Tensor, Tensor]:
         return self.inputs.index_select(0, self.rows[positions]), self.labels[positions]
+
+    def sample_names(self) -> list[Any]:
+        """Where the source gives none, the samples' numbers in it."""
+        if self.names is None:
+            return self.origins.tolist()
+        return [name.decode() for name in self.names[self.origins.numpy()].tolist()]
 
     def spread(self, most: int) -> Split:
         """Evenly spaced samples."""
@@ -73,6 +81,7 @@ class Split:
     def subset(self, chosen: Tensor) -> Split:
         subset = copy(self)
         subset.rows, subset.labels, subset.digests = self.rows[chosen], self.labels[chosen], self.digests[chosen]
+        subset.origins = self.origins[chosen]
         subset.groups = None if self.groups is None else self.groups[chosen]
         return subset
 
@@ -159,16 +168,18 @@ class Joiner:
 
     def __init__(self) -> None:
         self.buffers: dict[int, bytearray] = defaultdict(bytearray)
+        self.rows: dict[int, int] = defaultdict(int)
         self.last: list[NDArray[Any]] = []
 
     def add(self, piece: Sequence[Tensor]) -> None:
         self.last = [tensor.cpu().numpy() for tensor in piece]
         for place, array in enumerate(self.last):
             self.buffers[place] += array.tobytes()
+            self.rows[place] += len(array)
 
     def joined(self) -> list[Tensor]:
         return [
-            torch.from_numpy(np.frombuffer(self.buffers[place], last.dtype).reshape(-1, *last.shape[1:]))
+            torch.from_numpy(np.frombuffer(self.buffers[place], last.dtype).reshape(self.rows[place], *last.shape[1:]))
             for place, last in enumerate(self.last)
         ]
 
@@ -255,7 +266,7 @@ class Dataset:
             inputs, labels = map(torch.cat, zip(train.gather(slice(None)), val.gather(slice(None)), strict=True))
             return Split(inputs, labels)
         pooled = copy(train)  # with no copy of an array that may not fit in memory
-        for name in ("rows", "labels", "digests", *["groups"] * (train.groups is not None)):
+        for name in ("rows", "origins", "labels", "digests", *["groups"] * (train.groups is not None)):
             setattr(pooled, name, torch.cat([getattr(train, name), getattr(val, name)]))
         return pooled
 

@@ -10,6 +10,7 @@ from eralab.callbacks.checkpoint import Checkpoint
 from eralab.callbacks.early_stopping import EarlyStopping
 from eralab.callbacks.eras import Eras
 from eralab.callbacks.history import History
+from eralab.callbacks.predictions import Predictions
 from eralab.callbacks.seeding import Seeding
 from eralab.callbacks.signals import StopOnSignal
 from eralab.callbacks.tracking import Tracking
@@ -22,7 +23,18 @@ from eralab.runs.active import ActiveRun
 from eralab.runs.length import build_schedule
 
 REQUIRED = (Seeding, StopOnSignal, ValidateAtEnd, History, Eras, Checkpoint, Tracking)
-ORDER = (Seeding, StopOnSignal, ModelCheckpoint, History, ValidateAtEnd, Eras, EarlyStopping, Checkpoint, Tracking)
+ORDER = (
+    Seeding,
+    StopOnSignal,
+    ModelCheckpoint,
+    History,
+    ValidateAtEnd,
+    Eras,
+    EarlyStopping,
+    Predictions,
+    Checkpoint,
+    Tracking,
+)
 STEP_HOOKS = (
     "on_train_batch_start",
     "on_before_zero_grad",

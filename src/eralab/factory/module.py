@@ -23,10 +23,12 @@ from eralab.config.schema import Config, Ramp, Target
 from eralab.data.loader import Spec
 from eralab.errors import UsageError
 from eralab.factory.callbacks import skip_idle_hooks
+from eralab.factory.metrics import build_metrics, names_metrics
 from eralab.factory.network import build_network, load_first_weights, sizes
 from eralab.metrics import built_in
 from eralab.models.description import count_parameters, describe
 from eralab.optim import Plateau
+from eralab.optim.objective import balanced_weights
 from eralab.runs.active import ActiveRun
 from eralab.runs.length import build_schedule
 
@@ -75,8 +77,12 @@ def build_own_module(config: Config, spec: Spec) -> LightningModule:
 def build_classifier(config: Config, network: nn.Module, spec: Spec) -> Classifier:
     assert config.module is not None
     make_optimizer = partial(_make_optimizer, config, network)
+    resolved: dict[str, Any] = {}
+    if config.module.arguments.get("class_weights") == "balanced":
+        resolved["class_weights"] = balanced_weights(spec.counts or [])
+    section = Target(**config.module.model_dump(exclude={"metrics"})) if names_metrics(config) else config.module
     module = instantiate(
-        config.module, "module", network=network, num_classes=len(spec.classes), make_optimizer=make_optimizer
+        section, "module", resolved, network=network, num_classes=len(spec.classes), make_optimizer=make_optimizer
     )
     if not isinstance(module, Classifier):
         raise UsageError(
@@ -85,7 +91,8 @@ def build_classifier(config: Config, network: nn.Module, spec: Spec) -> Classifi
         )
     module.spec = spec
     module.tta = config.tta.shift, config.tta.flip
-    module.classifier_metrics.classes, module.classifier_metrics.extra = spec.classes, built_in(config.monitor)
+    module.classifier_metrics.classes = spec.classes
+    module.classifier_metrics.ask_for(build_metrics(config, len(spec.classes)), built_in(config.monitor))
     if build_schedule(config) is None:
         module.make_scheduler = partial(_make_scheduler, config)
     return module
@@ -95,6 +102,8 @@ def _wrap(run: ActiveRun, trainer: Trainer, network: nn.Module) -> Classifier:
     config, schedule = run.config, build_schedule(run.config)
     if config.tta.used and len(run.data.spec.shape) != 3:
         raise UsageError("Test-time augmentation needs images.")
+    if config.module and config.module.arguments.get("class_weights") == "balanced" and not run.data.spec.counts:
+        run.data.count_classes()
     module = build_classifier(config, network, run.data.spec)
     callbacks = [module.classifier_metrics, Regularization()]
     if config.freeze.layers:

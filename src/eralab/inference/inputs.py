@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, count, groupby, islice, zip_longest
+from itertools import chain, groupby, islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -103,7 +103,7 @@ def _sources(path: Path, options: Options) -> Iterable[Any]:
 
 
 def _from_arrays(part: Part, spec: Spec, raw: bool) -> Iterator[Sample]:
-    names, done = part.every_place() if part.every_place else map(part.place, count()), 0
+    names, done = part.places(), 0
     for chunk in part.chunks():
         if not done:
             check_range(chunk, spec.peak or 0, part.place(0), "the training data")

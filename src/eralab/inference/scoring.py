@@ -1,14 +1,14 @@
 """Scoring trained models on a split, in float32."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from eralab.console import printable, tell
 from eralab.data.audit import unseen_lines
@@ -16,25 +16,39 @@ from eralab.data.encoding import indexed
 from eralab.data.files import read_splits
 from eralab.data.loader import Batch, Data, Loader, encoded
 from eralab.data.readers.images import is_image
-from eralab.data.splits import Dataset, Split, check_range, joined
+from eralab.data.splits import Dataset, Split, check_range
 from eralab.errors import UsageError
 from eralab.factory.data import load_data
+from eralab.factory.metrics import build_metrics
 from eralab.hardware import exact
 from eralab.inference.checkpoint import Trained
 from eralab.inference.inputs import reader_options
-from eralab.metrics import Scores, built_in
+from eralab.metrics import built_in
+from eralab.metrics.intervals import intervals
+from eralab.metrics.measures import totals
+from eralab.metrics.scores import Scorer
 from eralab.models.views import mean_of
 from eralab.runs.migrations import comparable_fingerprint
 
 if TYPE_CHECKING:
     from eralab.data.external import ExternalData
 
+PIECE = 256  # samples
 
-def score(network: nn.Module, batches: Iterable[Batch], classes: Sequence[str], device: torch.device) -> Scores:
-    network.to(device).eval()
-    with exact():
-        logits, labels = joined((network(inputs.to(device)), labels) for inputs, labels in batches)
-    return Scores(logits, labels, classes)
+
+def _answers(model: Trained, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Logits and labels, in pieces of one size whatever the batches', so that an ensemble's members keep in step."""
+    device = model.move_to_device()
+    network, waiting = model.scorer.to(device).eval(), list[Tensor]()
+    for inputs, labels in batches:
+        with exact():
+            piece = [network(inputs.to(device)).cpu(), labels.cpu()]
+        waiting = [torch.cat(pair) for pair in zip(waiting, piece, strict=True)] if waiting else piece
+        while len(waiting[1]) >= PIECE:
+            yield waiting[0][:PIECE], waiting[1][:PIECE]
+            waiting = [part[PIECE:] for part in waiting]
+    if waiting and len(waiting[1]):
+        yield waiting[0], waiting[1]
 
 
 def own_data(model: Trained) -> Data | ExternalData:
@@ -68,7 +82,7 @@ def evaluate(models: Sequence[Trained], split: str, path: Path | None = None, ra
     if any(model.spec.classes != models[0].spec.classes for model in models):
         raise UsageError("These runs have different classes, so they cannot be an ensemble.")
     trained_on = torch.cat([torch.as_tensor(model.trained_on, dtype=torch.int64) for model in models])
-    scores, seen, notes = [], set(), dict[str, int]()
+    streams, seen, notes = [], set(), dict[str, int]()
     for model in models:
         device = model.move_to_device()
         if path is None:
@@ -79,15 +93,27 @@ def evaluate(models: Sequence[Trained], split: str, path: Path | None = None, ra
             samples = encoded(samples, model.spec.encoding) if model.spec.encoding else samples
             size = model.config.data.batch_size
             batches = Loader(samples, model.spec, 256 if size == "auto" else size)
-        scores.append(score(model.scorer, batches, model.spec.classes, device))
-        if len(seen) > 1 or not torch.equal(scores[-1].labels, scores[0].labels):
-            raise UsageError(f"These runs have different {split} samples. Give them all the same, with --data PATH.")
-    logits = scores[0].logits if len(scores) == 1 else mean_of([one.logits.double() for one in scores])
+        streams.append(_answers(model, batches))
+    different = UsageError(f"These runs have different {split} samples. Give them all the same, with --data PATH.")
+    if len(seen) > 1:
+        raise different
+
+    config, classes = models[0].config, models[0].spec.classes
+    own = {name: metric for name, metric in build_metrics(config, len(classes)).items() if metric is not True}
+    scorer, members_right = Scorer(own), 0
+    for pieces in zip_longest(*streams):
+        if not all(piece and torch.equal(piece[1], pieces[0][1]) for piece in pieces):
+            raise different
+        members_right += sum(int((logits.argmax(1) == labels).sum()) for logits, labels in pieces)
+        scorer.add(mean_of([logits.double() for logits, _ in pieces]) if pieces[1:] else pieces[0][0], pieces[0][1])
+    scores = scorer.scores()
+    result = totals(scores, classes) | scorer.own_values()
+    result["interval"] = intervals(scores, len(classes), built_in(config.monitor))
     notes["tta"] = any(model.config.tta.used for model in models)
-    applying: dict[str, Any] = {key: value for key, value in notes.items() if value}
-    if len(scores) > 1:
-        applying |= {"ensemble": len(scores), "members_acc": fmean(one.totals["acc"] for one in scores)}
-    return replace(scores[0], logits=logits, extra=built_in(models[0].config.monitor), notes=applying).totals
+    result |= {key: value for key, value in notes.items() if value}
+    if len(models) > 1:
+        result |= {"ensemble": len(models), "members_acc": members_right / (len(models) * result["n"])}
+    return result
 
 
 def _other_data(model: Trained, split: str, path: Path, raw: bool, trained_on: Tensor) -> tuple[Split, dict[str, int]]:

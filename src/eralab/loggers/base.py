@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from eralab.metrics import Scores
+from eralab.metrics.scores import Scores
 from eralab.runs.active import ActiveRun
 from eralab.runs.folder import Row
 

@@ -10,7 +10,7 @@ from PIL import Image
 from eralab.console import printable
 from eralab.errors import require
 from eralab.loggers.base import Pictures, RunLogger, test_values
-from eralab.metrics import Scores
+from eralab.metrics.scores import Scores
 from eralab.runs.active import ActiveRun
 
 

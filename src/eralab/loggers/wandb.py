@@ -4,8 +4,11 @@ import hashlib
 import os
 import secrets
 import shlex
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from inspect import signature
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import wandb
@@ -14,9 +17,10 @@ from lightning.fabric.utilities.logger import _add_prefix
 from lightning.pytorch.loggers import WandbLogger
 
 from eralab.loggers.base import Pictures, RunLogger, curves, test_values
-from eralab.metrics import Scores
+from eralab.metrics.scores import Scores
 from eralab.runs.active import ActiveRun
 
+MOST_ROWS = 10_000  # W&B cuts a longer table short
 RESULTS = ("status", "epochs", "best_epoch", "train_seconds", "parameters")
 
 
@@ -38,7 +42,7 @@ class WandB(RunLogger, WandbLogger):
     ) -> None:
         job, groups = run.job, run.config.groups
         parts = [groups[key] for key in ("model", "optimizer") if key in groups]
-        name = name or (run.path.name if job.sweep else "-".join([*parts, f"seed{run.config.seed}"]))
+        name = name or (_within(run.path, job.sweep) if job.sweep else "-".join([*parts, f"seed{run.config.seed}"]))
         # W&B's service process keeps the working directory that it began in.
         options = {"save_dir": run.path.absolute(), "job_type": "train", **options}
         if (
@@ -68,7 +72,8 @@ class WandB(RunLogger, WandbLogger):
         run_id = stored.get("id") or self._wandb_init["id"] or assigned or secrets.token_hex(6)
         owner = None if self.offline else _owner(run_id)
         # Someone else's run may name their project. It goes online only for the user who put it there, or on request.
-        chosen = not job.resuming or any(text.lstrip("+").startswith("logger=") for text in job.overrides)
+        composed = not job.resuming and (job.inherited is None or job.trust.everything)
+        chosen = composed or any(text.lstrip("+").startswith("logger=") for text in job.overrides)
         self.online = bool(owner and (chosen or owner == stored.get("owner")))
         folder.update_summary({"wandb": {"id": run_id, "owner": owner if self.online else stored.get("owner")}})
 
@@ -114,9 +119,7 @@ class WandB(RunLogger, WandbLogger):
         try:
             scores: dict[str, Any] = test_values(summary)
             if test and scores:
-                scores["test/confusion"] = wandb.plot.confusion_matrix(
-                    y_true=test.labels.tolist(), preds=test.logits.argmax(1).tolist(), class_names=test.classes
-                )
+                scores["test/confusion"] = _confusion(test, self.run.data.spec.classes)
             if scores:
                 run.log({"epoch": summary["best_epoch"], **scores})
             if self.upload_checkpoint and exit_code == 0:
@@ -130,6 +133,24 @@ class WandB(RunLogger, WandbLogger):
         if not self.online and not run.disabled:
             folders = sorted((folder.path / "wandb").glob("offline-run-*"))
             self.run.log.say(f"W&B logged offline. To upload: {shlex.join(['wandb', 'sync', *map(str, folders)])}")
+
+
+def _within(path: Path, sweep: str) -> str:
+    """A job's folder, as seen from its sweep's."""
+    parts = path.resolve().parts
+    below = list(takewhile(lambda part: part != sweep, reversed(parts[:-1]))) if sweep in parts[:-1] else []
+    return "/".join([*reversed(below), path.name])
+
+
+def _confusion(test: Scores, classes: Sequence[str]) -> Any:
+    """The matrix grows with the square of the classes, so of many the commonest mistakes are listed in its place."""
+    if len(classes) ** 2 <= MOST_ROWS:
+        return wandb.plot.confusion_matrix(
+            y_true=test.labels.tolist(), preds=test.guesses.tolist(), class_names=classes
+        )
+    mistakes = Counter(zip(test.labels[~test.right].tolist(), test.guesses[~test.right].tolist(), strict=True))
+    rows = [[classes[label], classes[guess], count] for (label, guess), count in mistakes.most_common(MOST_ROWS)]
+    return wandb.Table(["Actual", "Predicted", f"Samples (at most {MOST_ROWS:,} commonest mistakes)"], rows)
 
 
 def _owner(run_id: str) -> str | None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from eralab.arguments import Count, Fraction, NonNegative, Positive
+from eralab.hardware import has_bf16
 from eralab.models.block import weights
 
 
@@ -57,9 +58,9 @@ class Muon(torch.optim.AdamW):
 
 
 def orthogonalized(matrix: Tensor, iterations: int) -> Tensor:
-    """With its singular values brought near 1, by Newton-Schulz iteration in bf16."""
+    """With its singular values brought near 1, by Newton-Schulz iteration: in bf16, unless that is only emulated."""
     tall = len(matrix) > matrix.shape[1]
-    x = (matrix.T if tall else matrix).bfloat16()
+    x = (matrix.T if tall else matrix).to(torch.bfloat16 if has_bf16(matrix.device) else torch.float32)
     x = x / x.norm().clamp(min=1e-7)
     for _ in range(iterations):
         gram = x @ x.T

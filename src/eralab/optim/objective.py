@@ -36,6 +36,12 @@ class Loss(nn.Module):
         return (losses if self.weights is None else losses * self.weights[labels]).mean()
 
 
+def balanced_weights(counts: Sequence[int]) -> list[float]:
+    """Each class then weighs the same in all, and a sample 1 on average."""
+    share = sum(counts) / sum(map(bool, counts))
+    return [share / count if count else 0.0 for count in counts]
+
+
 @torch.no_grad()
 def add_penalty_gradients(weights: Iterable[Tensor], l1: float, l2: float) -> None:
     """Add the gradient of l1 * sum(|w|) + l2 * sum(w^2), which costs far less than having autograd find it."""

@@ -114,6 +114,18 @@ def by_class(precision: Array, recall: Array, classes: Sequence[str]) -> Figure:
     return figure
 
 
+def class_curves(named: Mapping[str, Sequence[Array]], roc: bool) -> Figure:
+    """ROC curves, or precision against recall."""
+    figure, axes = chart(*(("false positive rate", "true positive rate") if roc else ("recall", "precision")))
+    steps = "default" if roc else "steps-post"  # between two points, precision does not move in a line
+    drawn = [axes.plot(*points, drawstyle=steps, **style(number))[0] for number, points in enumerate(named.values())]
+    if roc:
+        axes.plot([0, 1], [0, 1], color="lightgray", linewidth=0.8, zorder=0)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    legend(axes, drawn, list(named))
+    return figure
+
+
 def calibration(confidence: Array, accuracy: Array, counts: Array) -> Figure:
     error = np.average(np.abs(confidence - accuracy), weights=counts)
     figure, axes = chart("confidence, %", "accuracy, %")

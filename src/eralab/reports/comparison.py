@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from eralab.errors import UsageError
+from eralab.metrics import BUILT_IN
 from eralab.reports.charts import series
 from eralab.reports.drawing import COLOURS, MARKERS, Figure, chart, legend, literal, logarithmic, style
 from eralab.reports.page import Panel, write_page
 from eralab.runs.folder import RunFolder
 from eralab.sweeps.comparison import compare
-from eralab.sweeps.formats import as_text, rankings
+from eralab.sweeps.formats import as_text, is_percent, rankings
 from eralab.sweeps.intervals import Estimate, estimate
 
 Rows = Sequence[dict[str, Any]]
 MOST_NAMED = 7  # configurations with a colour of their own
-AXES = {"val/acc": "validation accuracy, %", "val/loss": "validation loss"}
 
 
 def sweep_panels(rows: Rows) -> list[Panel]:
@@ -32,9 +32,9 @@ def sweep_panels(rows: Rows) -> list[Panel]:
         metric = own[0]["metric"]
         score = "accuracy" if metric == "val/acc" else metric
         spread = "standard deviation over folds" if "sd" in own[0][metric] else "95% interval over seeds"
-        drawn = {
-            "accuracy": (f"Mean {score}", f"{best}Bands: {spread}.", partial(mean_curves, own, metric)),
-            "loss": ("Mean loss", f"{best}Bands: {spread}.", partial(mean_curves, own, "val/loss")),
+        drawn: dict[str, tuple[str, str, Callable[[], Figure | None]]] = {
+            "accuracy": (f"Mean {score}", f"{best}Bands: {spread}.", partial(mean_curves, own, metric, _names(own))),
+            "loss": ("Mean loss", f"{best}Bands: {spread}.", partial(mean_curves, own, "val/loss", _names(own))),
             "seconds": (f"Best {score} against time", f"Bars: {spread}.", partial(against, own, "train_seconds")),
             "parameters": (f"Best {score} against size", f"Bars: {spread}.", partial(against, own, "parameters")),
         }
@@ -75,37 +75,48 @@ def _spread(score: Estimate) -> float:
     return float(score.get("sd") or score["ci95"] or 0)
 
 
-def mean_curves(rows: Rows, key: str) -> Figure:
-    """Over the epochs that all of a configuration's runs validated."""
-    figure, axes = chart("epoch", AXES.get(key, literal(key, 40)))
-    lines = []
-    for number, row in enumerate(rows[:MOST_NAMED]):
+def axis_title(metric: str) -> str:
+    title = "validation accuracy" if metric == "val/acc" else literal(re.sub("^val[/_]", "validation ", metric), 40)
+    return f"{title}, %" if is_percent(metric) else title
+
+
+def scale_of(metric: str) -> int:
+    return 100 if is_percent(metric) else 1
+
+
+def mean_curves(rows: Rows, key: str, names: Sequence[str]) -> Figure | None:
+    """Of the rows that have a name, over the epochs that all of a row's runs validated."""
+    figure, axes = chart("epoch", axis_title(key))
+    lines, shown, scale = [], [], scale_of(key)
+    bounded = key.removeprefix("val/") in ("acc", *BUILT_IN)  # a few seeds give a wide interval
+    lowest = 0 if key == "val/loss" or (bounded and key != "val/mcc") else -math.inf
+    for number, (row, name) in enumerate(zip(rows, names, strict=False)):
         values = defaultdict(list)
-        for run in row["runs"]:
-            for epoch, value in zip(
-                *series(RunFolder(Path(run)).metrics(), key, 100 if key == "val/acc" else 1), strict=True
-            ):
+        for run in row["runs"] if row[row["metric"]] else []:
+            for epoch, value in zip(*series(RunFolder(Path(run)).metrics(), key, scale), strict=True):
                 values[epoch].append(value)
         means = {
             epoch: estimate(own, "sd" in row[row["metric"]]) for epoch, own in values.items() if len(own) == row["n"]
         }
+        if not means:
+            continue
         low, middle, high = ([one["mean"] + side * _spread(one) for one in means.values()] for side in (-1, 0, 1))
-        band = np.clip(
-            [low, high], 0 if key in AXES else -np.inf, 100 if key == "val/acc" else None
-        )  # a few seeds give a wide interval
-        axes.fill_between(list(means), *band, color=COLOURS[number], alpha=0.15, linewidth=0)
-        lines += axes.plot(
-            list(means), middle, marker=MARKERS[number] if len(means) < 20 else "", markersize=4, **style(number)
-        )
-    legend(axes, lines, _names(rows))
+        band = np.clip([low, high], lowest, scale if bounded else None)
+        axes.fill_between(list(means), *band, color=style(number)["color"], alpha=0.15, linewidth=0)
+        marker = MARKERS[number % len(MARKERS)] if len(means) < 20 else ""
+        lines += axes.plot(list(means), middle, marker=marker, markersize=4, **style(number))
+        shown.append(name)
+    if not lines:
+        return None
+    legend(axes, lines, shown)
     return figure
 
 
 def against(rows: Rows, key: str) -> Figure:
     values = [row["settings"].get(key, row.get(key)) for row in rows]
     metric = rows[0]["metric"]
-    scale = 100 if metric == "val/acc" else 1
-    figure, axes = chart({"train_seconds": "seconds"}.get(key, key), AXES.get(metric, literal(metric, 40)))
+    scale = scale_of(metric)
+    figure, axes = chart({"train_seconds": "seconds"}.get(key, key), axis_title(metric))
     if all(type(value) in (int, float) for value in values):
         places = values
         logarithmic(axes, "x", values)

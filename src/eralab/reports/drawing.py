@@ -13,7 +13,7 @@ from matplotlib.figure import Figure as MatplotlibFigure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
-from eralab.console import printable
+from eralab.console import shortened
 
 Array = NDArray[Any]
 
@@ -89,8 +89,7 @@ def legend(axes: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
 
 def literal(text: object, most: int = 16) -> str:
     """Short enough to fit, and with no $ for matplotlib to read as mathematics."""
-    text = printable(str(text))
-    return (text if len(text) <= most else f"{text[: most - 1]}…").replace("$", r"\$")
+    return shortened(str(text), most).replace("$", r"\$")
 
 
 def stretched(pictures: Array, axes: tuple[int, ...] | None = None) -> Array:

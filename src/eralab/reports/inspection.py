@@ -10,14 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from eralab.console import shortened
 from eralab.data.external import ExternalData
 from eralab.data.loader import Data
+from eralab.metrics.measures import area, by_class, curve_classes
+from eralab.metrics.scores import MOST_CLASSES
 from eralab.models.description import describe
 from eralab.reports import charts, probes
 from eralab.reports.drawing import Array, Figure, gallery, in_rows, literal, stretched
 
 WORK = 4e9  # multiply-adds that one pass over the kept samples may take
-MOST_CLASSES = 1000  # in a confusion matrix
+MOST_ROWS = 50  # of the table by class
+MOST_CURVES = 7
 
 
 class Inspection:
@@ -39,7 +43,7 @@ class Inspection:
     @cached_property
     def labels(self) -> Tensor:
         """Of the kept samples."""
-        return self.survey.labels[self.survey.kept]
+        return self.survey.scores.labels[self.survey.kept]
 
     def examples(self, count: int) -> tuple[Tensor, list[str]]:
         """Kept samples, of as many classes as there is room for, and their classes' names."""
@@ -67,23 +71,59 @@ class Inspection:
     def confusion(self) -> Figure | None:
         if len(self.spec.classes) > MOST_CLASSES:
             return None
-        return charts.confusion(probes.confusion(self.survey.logits, self.survey.labels).numpy(), self.spec.classes)
+        return charts.confusion(probes.confusion(self.survey.scores, len(self.spec.classes)).numpy(), self.spec.classes)
 
     def classes(self) -> Figure:
-        precision, recall = probes.precision_and_recall(self.survey.logits, self.survey.labels)
-        return charts.by_class(precision.numpy(), recall.numpy(), self.spec.classes)
+        each = by_class(self.survey.scores, len(self.spec.classes))
+        return charts.by_class(each.precision.numpy(), each.recall.numpy(), self.spec.classes)
+
+    @cached_property
+    def areas(self) -> dict[str, dict[int, float]]:
+        scores = self.survey.scores
+        labels = curve_classes(scores, len(self.spec.classes))
+        return {name: {label: area(name, scores, label) for label in labels} for name in ("auroc", "ap")}
+
+    def roc(self) -> Figure | None:
+        return self._curves("auroc")
+
+    def precision_recall(self) -> Figure | None:
+        return self._curves("ap")
+
+    def _curves(self, kind: str) -> Figure | None:
+        """Of many classes, those with the least area."""
+        areas, named = self.areas[kind], {}
+        for label in sorted(sorted(areas, key=areas.__getitem__)[:MOST_CURVES]):
+            name = f"{shortened(self.spec.classes[label], 16)}: {kind} {areas[label]:.4f}"
+            named[name] = [part.numpy() for part in probes.curve(kind, self.survey.scores, label)]
+        return charts.class_curves(named, roc=kind == "auroc") if named else None
+
+    def class_table(self) -> tuple[list[list[str]], int, str]:
+        """Its cells, how many columns are text, and a note."""
+        names = self.spec.classes
+        each, areas = by_class(self.survey.scores, len(names)), {name: one for name, one in self.areas.items() if one}
+        cells = [["class", "samples", "precision", "recall", "f1", *areas]]
+        for label in each.f1.nan_to_num(2).argsort(stable=True)[:MOST_ROWS].sort().values.tolist():
+            values = [float(column[label]) for column in each[1:]] + [
+                one.get(label, math.nan) for one in areas.values()
+            ]
+            figures = ["" if math.isnan(value) else f"{value:.4f}" for value in values]
+            cells.append([names[label], f"{int(each.samples[label]):,}", *figures])
+        which = f"The {MOST_ROWS} classes with the lowest f1" if len(names) > MOST_ROWS else "Each class"
+        return cells, 1, f"{which}, against the rest, on validation data."
 
     def calibration(self) -> Figure:
-        return charts.calibration(
-            *(part.numpy() for part in probes.calibration(self.survey.logits, self.survey.labels))
-        )
+        return charts.calibration(*(part.numpy() for part in probes.calibration(self.survey.scores)))
 
     def mistake_rows(self) -> list[dict[str, Any]]:
-        survey, names = self.survey, self.spec.classes
-        confidence, guess = survey.logits[survey.mistakes].softmax(1).max(1)
+        scores, names = self.survey.scores, self.spec.classes
         return [
-            {"sample": int(at), "true": names[survey.labels[at]], "predicted": names[own], "confidence": float(sure)}
-            for at, own, sure in zip(survey.mistakes, guess, confidence, strict=True)
+            {
+                "sample": at,
+                "true": names[scores.labels[at]],
+                "predicted": names[scores.guesses[at]],
+                "confidence": float(scores.confidence[at]),
+            }
+            for at in self.survey.mistakes.tolist()
         ]
 
     def mistakes(self) -> Figure | None:

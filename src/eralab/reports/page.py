@@ -19,7 +19,13 @@ class Panel(NamedTuple):
     draw: Callable[[], Figure | None]
 
 
-def write_page(folder: Path, panels: Sequence[Panel], facts: Mapping[str, Any], save_as: str | None) -> Path:
+def write_page(
+    folder: Path,
+    panels: Sequence[Panel],
+    facts: Mapping[str, Any],
+    save_as: str | None,
+    tables: Sequence[Callable[[], Any]] = (),
+) -> Path:
     """A figure that fails is named on the page, and costs the others nothing."""
     if save_as:
         contain(folder, [folder / "figures"])
@@ -36,7 +42,13 @@ def write_page(folder: Path, panels: Sequence[Panel], facts: Mapping[str, Any], 
         sections.setdefault(panel.section, []).append(panel._asdict() | {"picture": picture})
         if save_as:
             replace_file(folder / "figures" / f"{panel.name}.{save_as}", figure.render(save_as))
+    made = list(facts.get("tables", []))
+    for table in tables:
+        try:
+            made.append(table())
+        except Exception as error:
+            notes.append(f"A table could not be made. {type(error).__name__}: {error}")
     templates = jinja2.Environment(loader=jinja2.PackageLoader("eralab.reports"), autoescape=True, trim_blocks=True)
-    page = templates.get_template("page.html").render({**facts, "sections": sections, "notes": notes})
+    page = templates.get_template("page.html").render({**facts, "sections": sections, "notes": notes, "tables": made})
     replace_file(folder / "report.html", page)
     return folder / "report.html"

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torchmetrics.functional import classification
 
 from eralab.data.loader import Batch
 from eralab.data.splits import joined
+from eralab.metrics.measures import BINS
+from eralab.metrics.scores import Scorer, Scores
 from eralab.models.block import device_of, weights
 from eralab.models.convolution import Conv
 from eralab.models.transfer import layers_of, recording
@@ -21,8 +24,7 @@ MISTAKES = 18
 class Survey:
     """One pass over a split. Of the inputs, only some evenly spaced ones and the worst mistakes are kept."""
 
-    logits: Tensor
-    labels: Tensor
+    scores: Scores
     kept: Tensor  # positions
     inputs: Tensor
     mistakes: Tensor  # positions, the most confident first
@@ -33,6 +35,7 @@ class Survey:
 def survey(network: nn.Module, batches: Iterable[Batch], count: int, keep: int) -> Survey:
     """`count` is about how many samples the batches hold."""
     device, step = device_of(network), max(count // keep, 1)
+    scorer = Scorer()
     worst: list[Tensor] = []  # the confidences, positions and inputs of the worst mistakes so far
 
     def pieces(done: int = 0) -> Iterator[list[Tensor]]:
@@ -44,30 +47,36 @@ def survey(network: nn.Module, batches: Iterable[Batch], count: int, keep: int) 
             wrong = [torch.cat(pair) for pair in zip(worst, wrong, strict=True)] if worst else wrong
             worst[:] = [part[wrong[0].argsort(descending=True, stable=True)[:MISTAKES]] for part in wrong]
             chosen = (places % step == 0) & (places < step * keep)
-            yield [scores, truth, places[chosen], batch[chosen]]
+            scorer.add(scores, truth)
+            yield [places[chosen], batch[chosen]]
 
-    return Survey(*joined(pieces()), *worst[1:])
+    kept, inputs = joined(pieces())
+    return Survey(scorer.scores(), kept, inputs, *worst[1:])
 
 
-def confusion(logits: Tensor, labels: Tensor) -> Tensor:
+def confusion(scores: Scores, classes: int) -> Tensor:
     """Rows are the true classes, and columns the predicted ones."""
-    classes = logits.shape[1]
-    return (labels * classes + logits.argmax(1)).bincount(minlength=classes**2).view(classes, classes)
+    return (scores.labels * classes + scores.guesses).bincount(minlength=classes**2).view(classes, classes)
 
 
-def precision_and_recall(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """NaN for a class that is never predicted, or never present."""
-    guesses, classes = logits.argmax(1), logits.shape[1]
-    hits = labels[guesses == labels].bincount(minlength=classes)
-    return hits / guesses.bincount(minlength=classes), hits / labels.bincount(minlength=classes)
+def curve(kind: str, scores: Scores, label: int) -> tuple[Tensor, Tensor]:
+    """One class's ROC curve, or its precision against its recall, thinned to what a figure can show."""
+    chances, truth = scores.chances(label), (scores.labels == label).long()
+    if kind == "auroc":
+        across, up, _ = classification.binary_roc(chances, truth, validate_args=False)
+    else:
+        up, across, _ = classification.binary_precision_recall_curve(chances, truth, validate_args=False)
+    moved = (torch.stack([across, up]) * 1000).round().diff().any(0)
+    shown = functional.pad(moved, (1, 0), value=True) | functional.pad(moved, (0, 1), value=True)
+    return across[shown], up[shown]
 
 
-def calibration(logits: Tensor, labels: Tensor, bins: int = 10) -> tuple[Tensor, Tensor, Tensor]:
+def calibration(scores: Scores, bins: int = BINS) -> tuple[Tensor, Tensor, Tensor]:
     """For each bin of confidence that holds samples: their mean confidence, their accuracy and their number."""
-    confidence, guesses = logits.double().softmax(1).max(1)
+    confidence = scores.confidence
     index = (confidence * bins).long().clamp(max=bins - 1)
     counts = index.bincount()
-    means = [(index.bincount(values) / counts)[counts > 0] for values in (confidence, (guesses == labels).double())]
+    means = [(index.bincount(values) / counts)[counts > 0] for values in (confidence, scores.right.double())]
     return means[0], means[1], counts[counts > 0]
 
 

@@ -1,20 +1,20 @@
 """The report of one run."""
 
-import math
 import shlex
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any
 
 from eralab.config.schema import Config
-from eralab.console import class_lines, describe_scores
+from eralab.console import describe_scores, detail_lines, format_metric
 from eralab.data.external import ExternalData
 from eralab.data.loader import Data
 from eralab.errors import RunError, UsageError
 from eralab.inference.checkpoint import Trained
 from eralab.inference.scoring import own_data
+from eralab.metrics import built_in
+from eralab.metrics.intervals import wilson
 from eralab.models.description import describe
 from eralab.reports import charts
 from eralab.reports.drawing import Figure
@@ -30,6 +30,8 @@ LOOKS = {
     "Mistakes, on validation data": {
         "confusion": ("Confusion matrix", "Counts of samples. The shade is the share of the true class."),
         "classes": ("Precision and recall", "Of a class's predictions, and of its samples, the part that is right."),
+        "roc": ("ROC curves", "Each class against the rest. Of many, the seven with the least area."),
+        "precision_recall": ("Precision against recall", "As the threshold falls. Of many classes, the worst seven."),
         "calibration": (
             "Calibration",
             "Under the line, the model is surer than it should be. Larger dots hold more samples.",
@@ -55,6 +57,7 @@ class RunReport:
         self.folder, self.config, self.summary = folder, folder.config(), folder.summary()
         self.notes: list[str] = []
         self.audit: list[str] = []  # what was said of the data before training
+        self.tables: list[Callable[[], Any]] = []
         self.panels = self._training()
         if self.config.module is None:
             return  # only a classifier can be looked into
@@ -75,6 +78,7 @@ class RunReport:
         described = looking.data.description
         self.notes += described["warnings"]
         self.audit = described["notes"]
+        self.tables.append(looking.class_table)
         for section, looks in LOOKS.items():
             self.panels += [Panel(name, section, *words, getattr(looking, name)) for name, words in looks.items()]
 
@@ -121,16 +125,16 @@ class RunReport:
             "Versions": ", ".join(f"{name} {one}" for name, one in list(summary.get("versions", {}).items())[:4]),
         }
         data = Path(config.data.arguments["path"]).name if config.data.arguments.get("path") else names.get("data")
-        facts = {"title": f"{names.get('model')} on {data}", "command": _command(config, summary), "notes": self.notes}
-        return write_page(
-            self.folder.path,
-            self.panels,
-            facts | _result(summary, config.tta.used) | {"details": details, "audit": self.audit},
-            save_as,
-        )
+        facts: dict[str, Any] = {
+            "title": f"{names.get('model')} on {data}",
+            "command": _command(config, summary),
+            "notes": self.notes,
+        }
+        facts |= _result(summary, config) | {"details": details, "audit": self.audit}
+        return write_page(self.folder.path, self.panels, facts, save_as, self.tables)
 
 
-def _result(summary: dict[str, Any], tta: bool) -> dict[str, str]:
+def _result(summary: dict[str, Any], config: Config) -> dict[str, Any]:
     if summary.get("val/acc") is None or (summary.get("test/acc") is not None and "test/n" not in summary):
         tested, validated = describe_scores(summary, "test"), describe_scores(summary, "val")
         words = f"on the test set. Epoch {summary.get('best_epoch')} was chosen, with {validated} on validation."
@@ -141,17 +145,17 @@ def _result(summary: dict[str, Any], tta: bool) -> dict[str, str]:
             if validated
             else {}
         )
-    val, best = f"{summary['val/acc']:.2%}", summary["best_epoch"]
+    name = built_in(config.monitor) or "acc"
+    name = name if summary.get(f"test/{name}", 0) is not None and summary.get(f"val/{name}") is not None else "acc"
+    title, best = "accuracy" if name == "acc" else name, summary["best_epoch"]
+    val = format_metric(name, summary[f"val/{name}"])
     if summary.get("test/acc") is None:
-        return {"result": val, "result_words": f"validation accuracy in epoch {best}. The test set was not scored."}
-    low, high = wilson(summary["test/acc"], summary["test/n"])
-    words = (
-        f"test accuracy; 95% Wilson interval {low:.2%} to {high:.2%} for {summary['test/n']:,} samples and this seed. "
-        f"Epoch {best} was chosen, at {val} on validation."
-    )
-    balance = class_lines(summary.get("test/balanced_acc"), summary.get("test/class_acc"))
-    balance += ["The test used test-time augmentation."] * tta
-    return {"result": f"{summary['test/acc']:.2%}", "result_words": " ".join([words, *balance])}
+        return {"result": val, "result_words": f"validation {title} in epoch {best}. The test set was not scored."}
+    interval = {"test/interval": {"acc": wilson(round(summary["test/acc"] * summary["test/n"]), summary["test/n"])}}
+    lines = [line for line in detail_lines(interval | summary, "test/") if line]  # format 1 stored no interval
+    lines += ["The test used test-time augmentation"] if config.tta.used else []
+    words = f"test {title}, for this seed. Epoch {best} was chosen, at {val} on validation."
+    return {"result": format_metric(name, summary[f"test/{name}"]), "result_words": words, "result_lines": lines}
 
 
 def _command(config: Config, summary: dict[str, Any]) -> str:
@@ -166,10 +170,3 @@ def _command(config: Config, summary: dict[str, Any]) -> str:
         if not text.lstrip("+").startswith(dropped) or "searchpath" in text
     ]
     return shlex.join(["eralab", "train", *typed, *(f"{key}={value}" for key, value in fixed.items())])
-
-
-def wilson(accuracy: float, n: int) -> tuple[float, float]:
-    """The 95% interval of one accuracy, for the luck of the sample alone."""
-    z2 = NormalDist().inv_cdf(0.975) ** 2
-    centre, half = accuracy * n + z2 / 2, math.sqrt(z2 * (n * accuracy * (1 - accuracy) + z2 / 4))
-    return (centre - half) / (n + z2), (centre + half) / (n + z2)

@@ -14,7 +14,7 @@ from lightning import Trainer
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-from eralab.console import class_lines, describe_scores
+from eralab.console import describe_scores, detail_lines
 from eralab.distributed.ranks import join
 from eralab.errors import UsageError
 from eralab.hardware import best_precision, keep_freed_memory
@@ -93,6 +93,7 @@ class ActiveRun:
         self.log = RunLog(job.quiet or not self.ranks.first, in_sweep=bool(job.sweep))
         self.started = time.perf_counter()
         self.tests = self.config.tests
+        self.only_tests = False  # true of a finished run that was not tested, which stays finished whatever happens
         # These are filled in as the parts are built.
         self.data: Any = None  # a Data or an ExternalData
         self.description: dict[str, Any] = {}  # of the model
@@ -119,9 +120,14 @@ class ActiveRun:
 
     def has_finished(self) -> bool:
         """Whether the folder holds this run's result already. If so, it is shown."""
-        return self.ranks.from_first(self._has_finished)
+        finished, self.only_tests = self.ranks.from_first(self._has_finished)
+        return finished
 
-    def _has_finished(self) -> bool:
+    def _owes_test(self, summary: dict[str, Any]) -> bool:
+        tested = any(name.startswith("test") and value is not None for name, value in summary.items())
+        return self.tests and not tested and (self.config.test is True or not self.folder.config().tests)
+
+    def _has_finished(self) -> tuple[bool, bool]:
         job, folder, summary = self.job, self.folder, self.folder.summary()
         if summary.get("epochs"):  # before the first epoch ends, nothing depends on the data
             folder.check_data(summary.get("data", {}), self.data)
@@ -136,19 +142,22 @@ class ActiveRun:
             self.log.say(f"The code has changed since the run in {job.path} began: {files}.", "yellow")
         elif summary.get("code") and not folder.code_file.exists():
             self.log.say(f"The code has changed since the run in {job.path} began.", "yellow")
+        if finished and self._owes_test(summary):
+            self.log.say("This run has finished training, so it is only tested.")
+            return False, True
         if finished:
             self.log.say("This run has finished already.")
             if job.config.data != folder.config().data:  # it has moved
                 with folder.locked(job.trust.downloads):
                     folder.write_config(folder.config().replace({"data": job.config.data.model_dump()}))
             self.announce()
-        return finished
+        return finished, False
 
     def announce(self) -> None:
         summary, monitor = self.folder.summary(), self.config.monitor or ""
-        if tested := describe_scores(summary, "test"):
+        if tested := describe_scores(summary, "test", monitor):
             line = f"Test {tested}"
-        elif validated := describe_scores(summary, "val"):
+        elif validated := describe_scores(summary, "val", monitor):
             line = f"Validation {validated}"
         else:
             line = f"Finished with {monitor} {summary[monitor]:.4g}" if monitor else "Finished"
@@ -156,6 +165,6 @@ class ActiveRun:
         if tested and self.config.tta.used:
             line += ", with test-time augmentation"
         self.log.result(line)
-        for line in class_lines(summary.get("test/balanced_acc"), summary.get("test/class_acc")):
+        for line in detail_lines(summary, "test/"):
             self.log.result(line, None)
         self.log.result(f"Run folder: {self.path}")

@@ -64,12 +64,14 @@ def reading(path: Path, most_bytes: float = MOST_BYTES) -> Iterator[None]:
 def load_yaml(content: bytes) -> Any:
     """Aliases are refused before they are expanded, since nine lines of them can stand for a billion values."""
     loader, depth = getattr(yaml, "CSafeLoader", yaml.SafeLoader), 0
-    for count, event in enumerate(yaml.parse(content, loader)):
+    harmless = len(content) < 8000 and b"*" not in content  # as nearly all are, which spares `ls` a third of its work
+    for count, event in enumerate(() if harmless else yaml.parse(content, loader)):
         if isinstance(event, yaml.AliasEvent):
             raise ValueError(f"line {event.start_mark and event.start_mark.line + 1} has a YAML alias.")
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         _check_limits(count, depth)
-    return yaml.load(content, loader)
+    check_size(value := yaml.load(content, loader))
+    return value
 
 
 def check_size(value: object) -> None:
@@ -80,7 +82,8 @@ def check_size(value: object) -> None:
         if isinstance(value, dict | list | tuple):
             count += len(value)
             _check_limits(count, depth)
-            waiting += [(item, depth + 1) for item in (value.values() if isinstance(value, dict) else value)]
+            items = value.values() if isinstance(value, dict) else value
+            waiting += [(item, depth + 1) for item in items if isinstance(item, (dict, list, tuple))]
 
 
 def _check_limits(count: int, depth: int) -> None:

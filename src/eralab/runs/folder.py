@@ -3,7 +3,9 @@
 import csv
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,7 @@ WRITTEN = (
     "steps.csv",
     ".lock",
     "checkpoints",
+    "predictions",
     "pictures",
     "figures",
     "wandb",
@@ -125,7 +128,7 @@ class RunFolder:
             changes.pop("trainer.max_epochs", None)
         if changes:
             advice = (
-                "A resumed run can change only trainer.max_epochs, its devices and its logger."
+                "A resumed run can change only trainer.max_epochs, test, its devices and its logger."
                 if extending
                 else "Choose another hydra.run.dir, or extend that run with `eralab resume`."
             )
@@ -144,6 +147,19 @@ class RunFolder:
                 with self.locked():
                     self.update_summary(changes if self.summary()["status"] == "running" else {})
 
+    def is_held(self) -> bool:
+        """Whether a process has the lock. Asking writes nothing, and where it cannot be told the answer is yes."""
+        if sys.platform == "win32":
+            return True
+        import fcntl
+
+        try:
+            with os.fdopen(os.open(self.path / ".lock", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return False
+
     @contextmanager
     def locked(self, trusted: bool = True) -> Iterator[None]:
         """Hold the folder for writing. The system releases the lock when its process ends, however that happens.
@@ -161,8 +177,24 @@ class RunFolder:
         except OSError as error:
             raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from None
         try:
-            for left_by_a_kill in [*self.path.glob(".*.partial"), *self.last.parent.glob(".*.partial")]:
-                left_by_a_kill.unlink(missing_ok=True)
+            for folder in (self.path, self.last.parent, self.path / "predictions"):
+                for left_by_a_kill in folder.glob(".*.partial"):
+                    left_by_a_kill.unlink(missing_ok=True)
             yield
         finally:
             lock.release()
+
+
+def find_runs(folders: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
+    """At any depth, each once."""
+    seen = set()
+    for top in (Path(folder).expanduser() for folder in folders):
+        if not top.exists():
+            raise UsageError(f"There is no folder {top}.")
+        for folder, inside, files in os.walk(top, followlinks=True):
+            real = os.path.realpath(folder)
+            is_run = "config.yaml" in files and ("summary.json" in files or ".lock" in files)
+            inside[:] = [] if is_run or real in seen else sorted(name for name in inside if name[0] != ".")
+            if is_run and real not in seen:
+                yield Path(folder)
+            seen.add(real)

@@ -15,6 +15,7 @@ class Job:
     path: Path
     trust: Trust
     overrides: tuple[str, ...] = ()  # as typed
+    inherited: tuple[str, ...] | None = None  # in a rerun, the stored run's overrides
     interpolated: frozenset[str] = frozenset()  # the top-level keys that other keys refer to
     hydra: dict[str, Any] | None = (
         None  # what HydraConfig holds, for ranks and resumed runs, which Hydra does not start
@@ -27,4 +28,5 @@ class Job:
 
     def typed(self, section: str) -> bool:
         """Whether an override sets this section or a key in it."""
-        return any(text.lstrip("+").startswith((f"{section}=", f"{section}.")) for text in self.overrides)
+        overrides = [*(self.inherited or ()), *self.overrides]
+        return any(text.lstrip("+").startswith((f"{section}=", f"{section}.")) for text in overrides)

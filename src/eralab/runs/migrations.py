@@ -14,6 +14,7 @@ CALLBACKS_OF_FORMAT_2 = {
     "history": "eralab.callbacks.history.History",
     "eras": "eralab.callbacks.eras.Eras",
     "early_stopping": "eralab.callbacks.early_stopping.EarlyStopping",
+    "predictions": "eralab.callbacks.predictions.Predictions",
     "checkpoint": "eralab.callbacks.checkpoint.Checkpoint",
     "progress": "eralab.callbacks.progress.Progress",
     "tracking": "eralab.callbacks.tracking.Tracking",

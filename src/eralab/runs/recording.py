@@ -13,9 +13,9 @@ from lightning.pytorch.trainer.states import TrainerFn
 from rich.console import Group
 
 from eralab.console import data_lines, describe_scores, layer_table
-from eralab.errors import PrunedError, RunError, UsageError
+from eralab.errors import DivergedError, PrunedError, RunError, UsageError
 from eralab.hardware import device_name
-from eralab.metrics import Scores
+from eralab.metrics.scores import Scores
 from eralab.runs import provenance
 from eralab.runs.active import ActiveRun
 from eralab.runs.checkpoint_io import AtomicIO
@@ -37,6 +37,8 @@ def recording(run: ActiveRun, trainer: Trainer, module: LightningModule) -> Iter
                 run.folder.record_code(run.loaded_code())  # with what was imported on the way
                 result = test_results(trainer, module) if trainer.state.fn == TrainerFn.TESTING else {}
                 run.folder.update_summary({"status": "finished", **result, "train_seconds": run.seconds})
+                if run.only_tests:
+                    run.folder.write_config(run.job.config)
         except BaseException as error:
             number = error.number if isinstance(error, Stopped) else run.signals.received
             with suppress(RunError):  # a full disk must not hide the first error
@@ -66,8 +68,8 @@ def test_scores(module: LightningModule) -> Scores | None:
 
 def test_results(trainer: Trainer, module: LightningModule) -> dict[str, Any]:
     results = {}
-    if scores := test_scores(module):  # of which not all are numbers to log
-        results = {f"test/{name}": value for name, value in scores.totals.items()}
+    if test_scores(module):  # of whose totals not all are numbers to log
+        results = {f"test/{name}": value for name, value in cast(Any, module).classifier_metrics.test_totals.items()}
     for name, value in trainer.callback_metrics.items():
         results[name if name.startswith("test") else f"test/{name}"] = float(value)
     return results
@@ -98,22 +100,24 @@ def _open(run: ActiveRun, held: ExitStack) -> bool:
         "precision": config.trainer.precision,
         "hardware": hardware,
         "data": fingerprint,
-        "overrides": run.job.overrides,
+        "overrides": [*(run.job.inherited or ()), *run.job.overrides],
         **code,
     }
     summary.update(earlier if folder.last.exists() else earlier | {"data": fingerprint})
     summary.update(
         dict.fromkeys(["error", "test/acc", "test/loss", *(key for key in earlier if key.startswith("test"))])
     )
-    summary["status"] = "running"
-    folder.write_config(config)
+    summary["status"] = "finished" if run.only_tests else "running"
+    if not run.only_tests:
+        folder.write_config(config)
     folder.update_summary(summary)
     folder.record_code(run.loaded_code())
     if diff and not earlier:
         replace_file(folder.path / "code.diff", diff)
 
     held.enter_context(run.log.copied_to(folder.path / "train.log"))
-    _introduce(run, hardware)
+    if not run.only_tests:
+        _introduce(run, hardware)
     return folder.last.exists()
 
 
@@ -152,14 +156,15 @@ def _failed(run: ActiveRun, trainer: Trainer, error: BaseException) -> None:
         _close(run, trainer, {"status": "interrupted", "error": reason}, 0)
         return
     try:
-        _close(run, trainer, {"status": "failed", "error": str(error) or type(error).__name__}, 1)
+        cause = {"error": str(error) or type(error).__name__, "diverged": isinstance(error, DivergedError)}
+        _close(run, trainer, {"status": "failed", **cause}, 1)
     finally:
         run.log.record("".join(traceback.format_exception(error)))
 
 
 def _close(run: ActiveRun, trainer: Trainer, changes: dict[str, Any], exit_code: int) -> None:
     try:
-        if changes:
+        if changes and not run.only_tests:
             run.folder.update_summary(changes)
     finally:
         for callback in trainer.callbacks:  # type: ignore[attr-defined]

@@ -24,6 +24,7 @@ REPORTING = (
     "eralab.callbacks.progress.",
     "eralab.callbacks.tracking.",
     "eralab.console.",
+    "eralab.listing.",
     "eralab.loggers.",
     "eralab.reports.",
     "eralab.runs.log.",

@@ -3,18 +3,19 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from eralab.config.compose import parse
 from eralab.config.identity import settings
-from eralab.config.schema import Config, usual_mode
-from eralab.errors import UsageError
+from eralab.errors import UsageError, suggest
+from eralab.metrics import score_names
 from eralab.runs import sources
-from eralab.runs.folder import RunFolder
-from eralab.sweeps.intervals import difference, estimate
+from eralab.runs.folder import RunFolder, find_runs
+from eralab.sweeps.intervals import difference, estimate, holm, p_value
 
 NAMED = ("experiment", "data", "model", "module", "optimizer", "schedule", "callbacks")
 
@@ -38,37 +39,28 @@ class Member(NamedTuple):
 Group = dict[Hashable, Member]  # by seed and fold
 
 
-def compare(folders: Iterable[str | os.PathLike[str]], against_current_code: bool = False) -> Comparison:
+def compare(
+    folders: Iterable[str | os.PathLike[str]],
+    against_current_code: bool = False,
+    metric: str | None = None,
+    baseline: str | None = None,
+) -> Comparison:
     """With `against_current_code`, rows whose code has changed since they were made are marked."""
     alike: dict[str, list[Group]] = defaultdict(list)  # by settings
     records: dict[tuple[str, bool], sources.Versions] = {}
     left_out = []
-    for path in _find(folders):
+    for path in find_runs(folders):
         try:
-            folder = RunFolder(path)
-            summary, config = folder.summary(), folder.config()
-            record = str(summary.get("code")), folder.code_file.exists()
-            code = records[record] = records.get(record) or folder.code()
+            member = _read(RunFolder(path), metric, records)
         except UsageError as error:
             left_out.append((path, str(error)))
             continue
-        if summary.get("status") != "finished":
-            left_out.append(
-                (path, ": ".join(filter(None, [summary.get("status", "not started"), summary.get("error")])))
-            )
-            continue
-        if (metric := _ranked_by(config, summary)) is None:
-            left_out.append((path, "it has no validation score"))
-            continue
-        mode = config.mode if metric == config.monitor else usual_mode(metric) or "min"
-        own = settings(config) | {f"data.fingerprint.{split}": value for split, value in summary["data"].items()}
-        repeat = own.pop("seed"), own.pop("data.fold", None)
-        del own["test"]
-        group = _of_the_same_code(alike[repr(sorted(own.items()))], code)
+        repeat = member.settings.pop("seed"), member.settings.pop("data.fold", None)
+        group = _of_the_same_code(alike[repr(sorted(member.settings.items()))], member.code)
         if repeat in group:  # counting it would narrow the interval on no new evidence
             left_out.append((path, f"the same settings and seed as {group[repeat].path}"))
         else:
-            group[repeat] = Member(path, summary, own, config.groups, code, metric, mode)
+            group[repeat] = member
 
     groups = [group for several in alike.values() for group in several]
     files = _differing_files(list(records.values()), against_current_code)
@@ -76,18 +68,67 @@ def compare(folders: Iterable[str | os.PathLike[str]], against_current_code: boo
     for group in groups:
         rankings[_scored_on(_first(group).settings), _first(group).metric, _first(group).mode].append(group)
     shown = _differing([_first(group) for group in groups])
+    if baseline and groups and not any(_is_named(group, baseline, shown) for group in groups):
+        raise UsageError(f"No row is the baseline {baseline}. Give a run's folder, or settings such as optimizer=sgd.")
     rows = []
     for number, ranking in enumerate(rankings.values(), 1):
         ranking.sort(key=_demerit)
-        rows += [{"ranking": number, **_row(group, ranking[0], shown, files)} for group in ranking]
+        named = [group for group in ranking if baseline and _is_named(group, baseline, shown)]
+        if named[1:]:
+            raise UsageError(f"{len(named)} rows fit the baseline {baseline}. Add settings, or give a run's folder.")
+        own = [{"ranking": number, **_row(group, (named or ranking)[0], shown, files)} for group in ranking]
+        rows += _with_tests(own, ranking, named[0]) if named else own
     return Comparison(rows, left_out)
 
 
-def _ranked_by(config: Config, summary: dict[str, Any]) -> str | None:
-    """The monitor. A classifier that picks its epoch by loss, or keeps its last, is still ranked by accuracy."""
-    names = [config.monitor] if config.monitor and config.monitor != "val/loss" else []
-    names += ["val/acc", "val/loss", *(name for name in summary if name.startswith("val") and usual_mode(name))]
-    return next((name for name in names if summary.get(name) is not None), None)
+def _read(folder: RunFolder, asked: str | None, records: dict[tuple[str, bool], sources.Versions]) -> Member:
+    """Raises the reason to leave the run out. `records` holds the code that has been read."""
+    summary, config = folder.summary(), folder.config()
+    if summary.get("status") != "finished":
+        raise UsageError(": ".join(filter(None, [summary.get("status", "not started"), summary.get("error")])))
+    if asked:
+        bare = re.sub("^(val|test)[/_]", "", asked)
+        names = [f"val/{bare}", f"val_{bare}", *([asked] if bare == asked else [])]
+        metric = next((name for name in names if isinstance(summary.get(name), float)), None)
+    else:
+        metric = config.ranked_by(summary)
+    if metric is None:
+        known = [name.removeprefix("val/") for name in summary if name.startswith("val") and summary[name] is not None]
+        raise UsageError(
+            f"it has no validation {asked}. {suggest(asked, known)}" if asked else "it has no validation score"
+        )
+    if (mode := config.mode_of(metric)) is None:
+        raise UsageError(f"neither the name {metric} nor this run's monitor tells whether lower or higher is better")
+    record = str(summary.get("code")), folder.code_file.exists()
+    records[record] = records.get(record) or folder.code()
+    own = settings(config) | {f"data.fingerprint.{split}": value for split, value in summary["data"].items()}
+    return Member(folder.path, summary, own, config.groups, records[record], metric, mode)
+
+
+def _is_named(group: Group, baseline: str, shown: Sequence[str]) -> bool:
+    """By one of its runs' folders, or by settings such as `optimizer=sgd optimizer.lr=0.1`, or `sgd`."""
+    if Path(baseline).expanduser().is_dir():
+        return any(member.path.samefile(Path(baseline).expanduser()) for member in group.values())
+    own = _first(group).settings | _first(group).names
+    for word in re.split(r"[\s,]+(?![^\[]*\])", baseline.strip()):
+        keys, value = ([word.partition("=")[0]], parse([word])[0].value()) if "=" in word else (shown, word)
+        if not any(value in (own.get(key), str(own.get(key))) for key in keys):
+            return False
+    return True
+
+
+def _with_tests(rows: list[dict[str, Any]], ranking: Sequence[Group], baseline: Group) -> list[dict[str, Any]]:
+    """Each row against the baseline: on the test set if all have been tested. Folds are not independent enough."""
+    names = score_names(_first(baseline).metric)
+    split = "test" if all(_scores(group, names["test"]) for group in ranking) else "val"
+    theirs, folds = _scores(baseline, names[split]), "data.folds" in _first(baseline).settings
+    values = [
+        None if group is baseline or folds else p_value(_scores(group, names[split]), theirs) for group in ranking
+    ]
+    return [
+        row | {"baseline": group is baseline, "p": p, "p_of": split}
+        for row, group, p in zip(rows, ranking, holm(values), strict=True)
+    ]
 
 
 def _demerit(group: Group) -> tuple[float, float]:
@@ -95,14 +136,6 @@ def _demerit(group: Group) -> tuple[float, float]:
     return -score if _first(group).mode == "max" else score, _mean(group, "val/loss") if _scores(
         group, "val/loss"
     ) else 0
-
-
-def score_names(metric: str) -> dict[str, str]:
-    """The key of a row's score on each split. That of val_mse on the test set is test_mse."""
-    return {
-        "val": metric,
-        "test": re.sub("^val(idation|id)?", "test", metric) if metric.startswith("val") else f"test/{metric}",
-    }
 
 
 def _of_the_same_code(groups: list[Group], code: sources.Versions) -> Group:
@@ -135,20 +168,6 @@ def _code_label(group: Group, files: dict[str, bool]) -> str:
     return ", ".join(labels[:2]) + (f" and {len(labels) - 2} more" if labels[2:] else "")
 
 
-def _find(folders: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
-    seen = set()
-    for top in (Path(folder).expanduser() for folder in folders):
-        if not top.exists():
-            raise UsageError(f"There is no folder {top}.")
-        for folder, inside, files in os.walk(top, followlinks=True):
-            real = os.path.realpath(folder)
-            is_run = "config.yaml" in files and ("summary.json" in files or ".lock" in files)
-            inside[:] = [] if is_run or real in seen else sorted(name for name in inside if name[0] != ".")
-            if is_run and real not in seen:
-                yield Path(folder)
-            seen.add(real)
-
-
 def _scored_on(own: dict[str, Any]) -> Hashable:
     keys = ["data.fingerprint.val", "data.fingerprint.val_batches", "data.fingerprint.test", "trainer.fast_dev_run"]
     keys += ["trainer.limit_test_batches", "trainer.overfit_batches"]
@@ -171,7 +190,7 @@ def _differing(members: Sequence[Member]) -> list[str]:
     return shown
 
 
-def _row(group: Group, best: Group, shown: Sequence[str], files: dict[str, bool]) -> dict[str, Any]:
+def _row(group: Group, reference: Group, shown: Sequence[str], files: dict[str, bool]) -> dict[str, Any]:
     first = _first(group)
     folds = "data.folds" in first.settings
     row: dict[str, Any] = {
@@ -182,9 +201,11 @@ def _row(group: Group, best: Group, shown: Sequence[str], files: dict[str, bool]
     if files:
         row["settings"]["code"] = _code_label(group, files)
     for split, name in score_names(first.metric).items():
-        ours, theirs = (_scores(one, name) for one in (group, best))
+        ours, theirs = (_scores(one, name) for one in (group, reference))
         row[name] = estimate(list(ours.values()), folds) if ours else None
-        row[f"{split}/difference"] = difference(ours, theirs, folds) if ours and theirs and group is not best else None
+        row[f"{split}/difference"] = (
+            difference(ours, theirs, folds) if ours and theirs and group is not reference else None
+        )
     return row | {
         "parameters": first.summary["parameters"],
         "train_seconds": _mean(group, "train_seconds"),

@@ -22,7 +22,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from eralab import app
-from eralab.config.compose import HYDRA_ERRORS
+from eralab.config.compose import HYDRA_ERRORS, load, preview
 from eralab.console import describe_scores, tell
 from eralab.distributed.launch import cores, is_rank
 from eralab.errors import DivergedError, UsageError
@@ -31,7 +31,7 @@ from eralab.runs.folder import RunFolder
 from eralab.signals import Signals, Stopped, handling
 from eralab.sweeps.launchers import claim_gpu, every_moment, gpus_to_share
 from eralab.sweeps.outcomes import Outcome, describe_error, sharing_data
-from eralab.sweeps.preflight import check_grid, compose_each_job_once
+from eralab.sweeps.preflight import check_grid, compose_each_job_once, in_place_of_the_grid, showing_progress
 
 _listening = ExitStack()  # a worker's, for its current job
 
@@ -65,9 +65,16 @@ class SweepMonitor(Callback):
         hydra, first = config.hydra, None
         if any(text.startswith("hydra.run.dir") for text in hydra.overrides.hydra):
             raise UsageError("A sweep's folder is set by hydra.sweep.dir, not hydra.run.dir.")
-        if hydra.sweeper._target_.endswith(".BasicSweeper"):
+        invocation, basic = app.invocations[-1], hydra.sweeper._target_.endswith(".BasicSweeper")
+        if invocation.jobs and (not basic or hydra.sweeper.params):
+            raise UsageError("A study chooses its jobs itself, so it cannot take a sweeper or its params.")
+        if invocation.jobs:
+            self.size, first = len(invocation.jobs), preview(load(invocation.jobs[0]))
+            invocation.exits.enter_context(in_place_of_the_grid(invocation.jobs))
+        elif basic:
             self.size, swept, first = check_grid(config)
             OmegaConf.get_cache(config)["job_name"]["keys"] = swept
+        invocation.exits.enter_context(showing_progress())
         self.in_process = hydra.launcher._target_.endswith(".BasicLauncher")
         if self.in_process and self.size:
             compose_each_job_once()
@@ -83,8 +90,8 @@ class SweepMonitor(Callback):
         contain(sweep.path, [sweep.path / "multirun.yaml", sweep.path / ".launches"])
         self.mailbox = sweep.path.absolute() / ".launches" / secrets.token_hex(4)
         tell(f"{self.size or 'The'} jobs in {sweep.path}", "bold")
-        app.invocations[-1].sweep = sweep
-        app.invocations[-1].exits.enter_context(self._watching(sweep, self.mailbox))
+        invocation.sweep = sweep
+        invocation.exits.enter_context(self._watching(sweep, self.mailbox))
 
     def on_job_start(self, config: DictConfig, **kwargs: Any) -> None:
         if self.mailbox is None:  # a single run
@@ -102,7 +109,9 @@ class SweepMonitor(Callback):
             return asked
 
         if self.in_process:
-            tell(f"\nJob {number + 1}{f' of {self.size}' if self.size else ''}: {Path(path).name}", "bold cyan")
+            tell(
+                f"\nJob {number + 1}{f' of {self.size}' if self.size else ''}: {config.hydra.sweep.subdir}", "bold cyan"
+            )
         else:
             _listening.enter_context(every_moment(obey))
 
@@ -132,7 +141,7 @@ class SweepMonitor(Callback):
                 if file.stem not in ended:
                     ended[file.stem] = Outcome(folder(file.stem), json.loads(file.read_bytes()))
                     if not self.in_process:
-                        _show(ended[file.stem], f"{len(ended)} of {self.size or '?'}")
+                        _show(ended[file.stem], sweep.path, f"{len(ended)} of {self.size or '?'}")
             return False
 
         def unfinished() -> list[Path]:
@@ -179,8 +188,10 @@ def _remove_if_unused(path: Path) -> None:
             path.rmdir()
 
 
-def _show(outcome: Outcome, place: str) -> None:
+def _show(outcome: Outcome, folder: Path, place: str) -> None:
+    line = f"{place}: {outcome.name_in(folder)}"
     if outcome.error:
-        tell(f"{place}: {outcome.path.name} failed: {outcome.error}", "red")
+        tell(f"{line} failed: {outcome.error}", "red")
     else:
-        tell(f"{place}: {outcome.path.name}, validation {describe_scores(RunFolder(outcome.path).summary(), 'val')}")
+        scores = describe_scores(RunFolder(outcome.path).summary(), "val")
+        tell(f"{line}, validation {scores}" if scores else line)

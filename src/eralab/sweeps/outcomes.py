@@ -1,8 +1,9 @@
 """How one of many jobs ended."""
 
+import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -14,12 +15,20 @@ class Outcome(NamedTuple):
     path: Path
     error: str | None = None
 
+    def name_in(self, folder: Path) -> str:
+        return os.path.relpath(self.path, folder) if self.path != folder else folder.name
+
 
 def describe_error(error: BaseException, in_full: bool = False) -> str:
     """An error that eralab did not foresee has its type or, `in_full`, its traceback."""
     if isinstance(error, UsageError | RunError):
         return str(error)
     return "".join(traceback.format_exception(error)).rstrip() if in_full else f"{type(error).__name__}: {error}"
+
+
+def list_failures(failures: Sequence[Outcome], folder: Path) -> str:
+    lines = (f"\n  {failure.name_in(folder)}: {str(failure.error).partition('\n')[0]}" for failure in failures)
+    return f"{len(failures)} failed:{''.join(lines)}"
 
 
 @contextmanager

@@ -1,13 +1,20 @@
 """Checks a grid before its first job, so that a mistake in the last costs nothing."""
 
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
+from typing import Any
 
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
+from hydra.plugins.sweeper import Sweeper
 from omegaconf import DictConfig
 
 from eralab.config.compose import load, parse, preview
 from eralab.config.schema import Config
+from eralab.console import tell
 from eralab.errors import UsageError
 
 MOST_JOBS = 10_000
@@ -56,6 +63,41 @@ def compose_each_job_once() -> None:
         return config
 
     loader.load_sweep_config = load_sweep_config  # type: ignore[method-assign]
+
+
+def showing_progress() -> AbstractContextManager[None]:
+    """Hydra composes every job before it starts the first, and takes a minute for a thousand."""
+    validate = Sweeper.validate_batch_is_legal
+
+    def validate_aloud(sweeper: Sweeper, batch: Sequence[Sequence[str]]) -> None:
+        due = time.monotonic() + 2
+        for done, overrides in enumerate(batch, 1):
+            validate(sweeper, [overrides])
+            if time.monotonic() > due and done < len(batch):
+                tell(f"Checking the jobs' settings: {done:,} of {len(batch):,}")
+                due = time.monotonic() + 5
+
+    return _replaced(Sweeper, "validate_batch_is_legal", validate_aloud)
+
+
+def in_place_of_the_grid(jobs: Sequence[Sequence[str]]) -> AbstractContextManager[None]:
+    """Hydra's own sweeper knows only products, and it takes other sweepers only from plugin packages."""
+
+    def split_arguments(sweeper: Any, overrides: object, most: int | None) -> list[Any]:
+        return list(sweeper.split_overrides_to_chunks([list(job) for job in jobs], most))
+
+    kind = Plugins.instance().class_name_to_class["hydra._internal.core_plugins.basic_sweeper.BasicSweeper"]
+    return _replaced(kind, "split_arguments", split_arguments)
+
+
+@contextmanager
+def _replaced(kind: type, name: str, method: Any) -> Iterator[None]:
+    original = vars(kind)[name]
+    setattr(kind, name, method)
+    try:
+        yield
+    finally:
+        setattr(kind, name, original)
 
 
 def _values(override: Override) -> list[str]:

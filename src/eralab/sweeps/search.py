@@ -1,6 +1,7 @@
 """A hyperparameter search with Optuna. Any number of processes can work on the one folder."""
 
 import json
+import math
 import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 from omegaconf import DictConfig
 from optuna.trial import TrialState
 from sqlalchemy import NullPool
@@ -21,11 +22,12 @@ from eralab.config.identity import settings
 from eralab.config.schema import Config
 from eralab.console import describe_scores, describe_values, tell
 from eralab.distributed.launch import is_rank
-from eralab.errors import PrunedError, UsageError
+from eralab.errors import DivergedError, PrunedError, UsageError
 from eralab.jobs import run_job
 from eralab.runs import sources
 from eralab.runs.files import contain, replace_file, writing
 from eralab.runs.folder import Row, RunFolder
+from eralab.runs.job import Job
 from eralab.runs.naming import new_path
 from eralab.runs.trust import Trust
 from eralab.sweeps.outcomes import Outcome, describe_error, sharing_data
@@ -51,6 +53,10 @@ class Book:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"path": self.path, "monitor": self.monitor, "mode": self.mode}
+
+    @cached_property
+    def turn(self) -> BaseFileLock:
+        return FileLock(self.path / ".search.lock")
 
     @cached_property
     def storage(self) -> optuna.storages.RDBStorage:
@@ -90,28 +96,39 @@ def run_search(name: str, overrides: Sequence[str]) -> Search:
     space, base, chosen = load_space(name, overrides)
     if base.monitor is None:
         raise UsageError("A search needs a monitor to rank its trials by.")
-    definition = json.loads(json.dumps(space.model_dump(include={"space", "prune", "seed"}) | settings(base)))
-    book = Book(chosen or new_path(f"search-{Path(name).stem}", [definition, base.data]), base.monitor, base.mode)
+    path = chosen or new_path(f"search-{Path(name).stem}", [_definition(space, base), base.data])
+    book = Book(path, base.monitor, base.mode)
+    with sharing_data():
+        run_trials(book, space, base)
+    with book.turn:
+        return _conclude(book, space, base)
+
+
+def run_trials(book: Book, space: Space, base: Config, within: Job | None = None) -> None:
+    """Until none is left to take. `within` is the job of a study that this search is part of."""
     with writing(book.path):
         book.path.mkdir(parents=True, exist_ok=True)
     contain(book.path, [*book.path.glob("search.db*"), *book.path.glob(".*"), book.path / "experiment"])
     contain(book.path, filter(Path.is_symlink, book.path.glob("trial-*")))
-    turn = FileLock(book.path / ".search.lock")
-    with turn:
-        if book.study.user_attrs.get("definition", definition) != definition:
+    with book.turn:
+        definition = _definition(space, base)
+        stored = book.study.user_attrs.get("definition", definition)
+        if {key: value for key, value in stored.items() if key != "test"} != definition:  # format 1 has that key
             raise UsageError(f"{book.path} holds a search with another space or other settings.")
         book.study.set_user_attr("definition", definition)
-    tell(f"{space.trials} trials in {book.path}", "bold")
+    if not within:
+        tell(f"{space.trials} trials in {book.path}", "bold")
+    while True:
+        with ExitStack() as held:
+            with book.turn:
+                if (number := _claim(book, space, held)) is None:
+                    return
+                values = _draw(book, space, number)
+            _run_trial(book, space, number, values, within)
 
-    with sharing_data():
-        while True:
-            with ExitStack() as held:
-                with turn:
-                    number = _claim(book, space, held)
-                    if number is None:
-                        return _conclude(book, space, base)
-                    values = _draw(book, space, number)
-                _run_trial(book, space, number, values)
+
+def _definition(space: Space, base: Config) -> Any:
+    return json.loads(json.dumps(space.model_dump(include={"space", "prune", "seed"}) | settings(base)))
 
 
 def _claim(book: Book, space: Space, held: ExitStack) -> int | None:
@@ -145,24 +162,28 @@ def _draw(book: Book, space: Space, number: int) -> dict[str, Any]:
     return values
 
 
-def _run_trial(book: Book, space: Space, number: int, values: Mapping[str, Any]) -> None:
+def _run_trial(book: Book, space: Space, number: int, values: Mapping[str, Any], within: Job | None) -> None:
     folder, overrides = book.folder(number), space.trial_overrides(values)
-    tell(f"\nTrial {number} ({number + 1} of {space.trials}): {describe_values(values)}", "bold cyan")
+    sweep, quiet = (within.sweep, within.quiet) if within else (book.path.resolve().name, False)
+    if not quiet:
+        tell(f"\nTrial {number} ({number + 1} of {space.trials}): {describe_values(values)}", "bold cyan")
 
     def task(cfg: DictConfig) -> None:
         callbacks = (partial(_pruning, book, number),) if space.prune else ()
-        run_job(replace(app.create_job(cfg), sweep=book.path.resolve().name, callbacks=callbacks))
+        run_job(replace(app.create_job(cfg), sweep=sweep, quiet=quiet, callbacks=callbacks))
 
     try:
         app.call([*overrides, path_override("hydra.run.dir", folder.path)], task)
     except PrunedError:
         book.study.tell(number, state=TrialState.PRUNED)
     except Exception as error:
+        if within and not isinstance(error, DivergedError):
+            raise  # the trial stays open, to be taken up when the study is repeated
         tell(f"{folder.path.name} failed: {describe_error(error, in_full=True)}", "red")
         book.trial(number).set_user_attr("error", describe_error(error))
         book.study.tell(number, state=TrialState.FAIL)
     else:
-        book.study.tell(number, folder.summary()[book.monitor])  # its best epoch's
+        book.study.tell(number, folder.summary().get(book.monitor, math.nan))  # its best epoch's
 
 
 def _pruning(book: Book, number: int) -> Any:
@@ -200,6 +221,7 @@ def _conclude(book: Book, space: Space, base: Config) -> Search:
         test = evaluate([model], "test") if base.test is True or can_test(model) else {}
     winner = {
         "run": folder.path.name,
+        "monitor": book.monitor,
         "values": best.user_attrs["values"],
         **{key: value for key, value in summary.items() if key.startswith("val") or key == book.monitor},
         **dict.fromkeys(["test/acc", "test/loss"]),
@@ -208,7 +230,7 @@ def _conclude(book: Book, space: Space, base: Config) -> Search:
         "pruned": len(trials) - len(complete) - len(failed),
         "epochs": sum(book.folder(trial.number).summary().get("epochs", 0) for trial in trials),
     }
-    comment = f"The best of {len(trials)} trials, with a validation {describe_scores(summary, 'val')}."
+    comment = f"The best of {len(trials)} trials, with a validation {describe_scores(summary, 'val', book.monitor)}."
     portable = folder.config().replace({"trainer.precision": base.trainer.precision})
     replace_file(book.path / "experiment" / "winner.yaml", experiment_file(portable, comment))
     replace_file(book.path / "winner.json", json.dumps(winner, indent=2) + "\n")

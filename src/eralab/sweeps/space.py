@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from pydantic import model_validator
 
 from eralab.arguments import Count
@@ -40,7 +40,7 @@ class Space(Section):
 
     def trial_overrides(self, values: Mapping[str, Any]) -> tuple[str, ...]:
         known = groups()
-        drawn = (f"{key}={value}" if key in known else f"++{key}={_spell(value)}" for key, value in values.items())
+        drawn = (f"{key}={value}" if key in known else f"++{key}={spell(value)}" for key, value in values.items())
         return (*(text for text in self.overrides if not text.startswith("hydra.sweep.")), *drawn, "test=false")
 
     def corners(self) -> list[dict[str, Any]]:
@@ -51,36 +51,53 @@ class Space(Section):
         return [{key: one[n % len(one)] for key, one in ends.items()} for n in range(max(map(len, ends.values())))]
 
 
+def read_definition(kind: str, name: str, overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """conf/KIND/NAME.yaml or the file at that path, under overrides such as KIND.trials=3. Then the other overrides."""
+    is_path = name.lower().endswith((".yaml", ".yml"))
+    file = Path(name).expanduser() if is_path else CONF / kind / f"{name}.yaml"
+    if not file.is_file():
+        raise UsageError(f"There is no {kind} {name}. {suggest(name, (p.stem for p in CONF.glob(f'{kind}/*.yaml')))}")
+    with hydra_session(overrides):
+        with file.open("rb") as content:  # as bytes, YAML finds the encoding itself
+            values = OmegaConf.to_container(OmegaConf.load(content))  # which, unlike PyYAML, reads 1e-4 as a number
+        if not isinstance(values, dict):
+            raise UsageError(f"{file} must hold keys and values, as the files in conf/{kind}/ do.")
+        parsed = parse(overrides)
+    own, passed_on = {str(key): value for key, value in values.items()}, []
+    for override in parsed:
+        if override.is_sweep_override():
+            raise UsageError(f"{override.input_line} gives several values. List them in {file}.")
+        if override.key_or_group.startswith(f"{kind}."):
+            own[override.key_or_group.removeprefix(f"{kind}.")] = override.value()
+        else:
+            passed_on.append(str(override.input_line))
+    return own, passed_on
+
+
+def chosen_folder(composed: DictConfig) -> Path | None:
+    """hydra.sweep.dir, if the user has set it."""
+    named = "new_folder" not in str(composed.hydra.sweep._get_node("dir"))
+    return Path(composed.hydra.sweep.dir).expanduser() if named else None
+
+
 def load_space(name: str, overrides: Sequence[str]) -> tuple[Space, Config, Path | None]:
     """The definition, the configuration that its trials start from, and its folder if the user chose one."""
-    file = Path(name) if name.lower().endswith((".yaml", ".yml")) else CONF / "search" / f"{name}.yaml"
-    if not file.is_file():
-        raise UsageError(f"There is no search {name}. {suggest(name, (p.stem for p in CONF.glob('search/*.yaml')))}")
+    values, passed_on = read_definition("search", name, overrides)
+    space = validate(Space, values)
+    if fixed := [override.key_or_group for override in parse(passed_on) if override.key_or_group in space.space]:
+        raise UsageError(f"This search chooses {fixed[0]} itself. To fix its value, take it out of the search's file.")
+    space = space.model_copy(update={"overrides": [*space.overrides, *passed_on]})
     with hydra_session(overrides):
-        values: Any = OmegaConf.to_container(OmegaConf.load(file))  # which, unlike PyYAML, reads 1e-4 as a number
-        passed_on, parsed = [], parse(overrides)
-        for override in parsed:
-            if override.key_or_group.startswith("search."):
-                values = {**values, override.key_or_group.removeprefix("search."): override.value()}
-            elif override.is_sweep_override():
-                raise UsageError(f"{override.input_line} gives several values. List them in the search's space.")
-            else:
-                passed_on.append(str(override.input_line))
-        space = validate(Space, values)
-        if fixed := [override.key_or_group for override in parsed if override.key_or_group in space.space]:
-            raise UsageError(f"This search chooses {fixed[0]} itself. To fix its value, take it out of {file}.")
-        space = space.model_copy(update={"overrides": [*space.overrides, *passed_on]})
         base = load(space.overrides)
         typed = {text.partition("=")[0] for text in base.hydra.overrides.hydra}
         if typed & {"hydra.run.dir", "hydra/launcher"}:
             raise UsageError(
                 "A search takes its folder from hydra.sweep.dir. To run it in parallel, start it again there."
             )
-        named = "new_folder" not in str(base.hydra.sweep._get_node("dir"))
-        folder, config = base.hydra.sweep.dir if named else None, preview(base)
+        folder, config = chosen_folder(base), preview(base)
     for corner in space.corners():
         compose(space.trial_overrides(corner))  # so that a value that the schema refuses costs no trial
-    return space, config, Path(folder).expanduser() if folder else None
+    return space, config, folder
 
 
 def experiment_file(config: Config, comment: str) -> str:
@@ -111,8 +128,8 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _spell(value: object) -> str:
+def spell(value: object) -> str:
     """As Hydra's grammar wants it, which is JSON but for the keys of a dictionary."""
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_spell(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{spell(item)}" for key, item in value.items()) + "}"
     return json.dumps(value, ensure_ascii=False)

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, TypedDict
 from zipfile import BadZipFile
@@ -87,6 +88,10 @@ class Part:
     words: set[str] = field(default_factory=set)  # the categories that `chunks` gives as codes
     unreadable: dict[int, str] = field(default_factory=dict)  # why, by sample; filled in by `chunks`
     notes: list[str] = field(default_factory=list)
+
+    def places(self) -> Iterator[str]:
+        """Of the samples in turn. It may go on past the last."""
+        return self.every_place() if self.every_place else map(self.place, count())
 
 
 @dataclass

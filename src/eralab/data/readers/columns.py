@@ -186,7 +186,7 @@ class Columns:
         if layout["group"] is not None:
             column = table.column(layout["group"])
             part.groups = np.where(column.filled, column.codes(), -1).astype(np.int64)
-        if layout["identifier"] is not None and not self.labelled:
+        if layout["identifier"] is not None:
             part.identifiers = table.cells.column(layout["identifier"]).to_pylist()
         part.notes += table.notes
         if self.options.layout is None:
