@@ -19,7 +19,7 @@ from eralab.sweeps.study.plan import load_plan
 from helpers import HAS_REPORTS, TOY, callback, finish, sessions, wait_for
 from toys import blobs
 
-AWKWARD = "=β_2 & 50% <b>$x$ [a]|\\{#}~^"
+AWKWARD = "=β_2 & 50% <b>$x$ [a]|\\{#}~^ λ₁² é"
 METHODS = {
     "SGD": {"overrides": ["optimizer=sgd"], "tune": {"optimizer.lr": [1e-6, 0.03, 1e30]}},
     AWKWARD: {"overrides": ["optimizer=adam"], "tune": {"optimizer.lr": [1e-6, 1e-3]}},

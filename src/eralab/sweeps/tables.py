@@ -27,6 +27,8 @@ for _letter in GREEK:
     _name = unicodedata.name(_letter).split()[-1].replace("LAMDA", "LAMBDA")
     MATHEMATICS[_letter] = _name.lower() if _letter.islower() else _name.title()
 LATEX |= {sign: f"$\\{name}$" for sign, name in MATHEMATICS.items()}
+for _kind, _digits in {"sub": "₀₁₂₃₄₅₆₇₈₉", "super": "⁰¹²³⁴⁵⁶⁷⁸⁹"}.items():
+    LATEX |= {sign: f"\\text{_kind}script{{{digit}}}" for digit, sign in enumerate(_digits)}
 
 
 class Bold(str):
@@ -52,7 +54,7 @@ def markdown(table: Table) -> str:
 def latex(table: Table) -> str:
     def cell(column: int, text: str) -> str:
         signed = re.sub(r"^-(?=\d)", "\N{MINUS SIGN}", text) if column >= table.named else text
-        escaped = signed.translate(str.maketrans(LATEX))
+        escaped = signed.translate(str.maketrans(LATEX)).replace("--", "-{}-")
         return rf"\textbf{{{escaped}}}" if isinstance(text, Bold) else escaped
 
     heading, *body = (" & ".join(starmap(cell, enumerate(row))) + r" \\" for row in table.cells)
