@@ -25,6 +25,10 @@ init_from: null # a run or checkpoint to take the first weights from and, unless
 freeze:
   layers: [] # ids of layers that do not train
   until_era: null # the era in which they thaw; null is never
+param_groups: # for any optimizer
+  factors: null # of optimizer.lr, by layer: {body: 0.1}
+  layer_decay: null # each layer's rate is this times the next one's
+  decay_weights_only: null # true spares norms and biases the weight decay
 tta: # test-time augmentation, for the test, eval, predict and export, but not for validation during training
   shift: 0 # also show each image moved by this many pixels in four directions
   flip: false # also show mirrors
@@ -49,6 +53,9 @@ data:
     elastic_sigma: 4.0
     flip: 0.0
     erase: 0.0
+    crop: null
+    jitter: null
+    policy: null
 
 hydra:
   output_subdir: null # eralab writes the run's files, once it has made sure that the folder is free

@@ -1,7 +1,10 @@
 import pytest
 import torch
+from torchvision.transforms.v2 import functional
 
+from eralab.data import colour
 from eralab.data.augment import Augment
+from eralab.mixup import CutMix
 
 from helpers import callback
 from toys import Watch
@@ -65,3 +68,52 @@ def test_only_training_batches_are_augmented(train):
     assert not torch.equal(augmented.batches[0][0], augmented.batches[6][0])  # the same samples, an epoch later
     assert torch.equal(plain.val_batches[0][0], augmented.val_batches[0][0])
     assert run.evaluate("val")["acc"] == run.summary["val/acc"]
+
+
+def test_a_crop_keeps_part_of_the_area_inside_the_image():
+    rows, columns = torch.meshgrid(torch.arange(30.0), torch.arange(40.0), indexing="ij")
+    images = torch.stack([rows, columns, torch.ones_like(rows)]).expand(1000, -1, -1, -1)
+    cropped = Augment(crop=0.6)(images, torch.Generator().manual_seed(0))
+    high, wide = (
+        (cropped[:, axis].amax((1, 2)) - cropped[:, axis].amin((1, 2))) / last for axis, last in enumerate([29, 39])
+    )
+    assert spans(high * wide, 0.4, 1, 0.03)
+    assert spans(wide / high, 3 / 4, 4 / 3, 0.01)
+    assert cropped[:, 2].min() > 0.999
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (colour.brighten, lambda images: functional.adjust_brightness(images, 1.5)),
+        (colour.add_contrast, lambda images: functional.adjust_contrast(images, 1.5)),
+        (colour.saturate, lambda images: functional.adjust_saturation(images, 1.5)),
+        (colour.posterize, lambda images: functional.posterize(images, 6)),
+        (colour.solarize, lambda images: functional.solarize(images, 128)),
+        (colour.stretch_contrast, functional.autocontrast),
+    ],
+)
+def test_changes_of_colour_are_torchvisions_and_0_changes_nothing(ours, theirs):
+    images = torch.randint(20, 230, (2, 3, 9, 9), dtype=torch.uint8)
+    changed = 255 * ours(images / 255, torch.tensor([0.5, 0]).view(2, 1, 1, 1))
+    assert (changed[0] - theirs(images[0])).abs().max() < 1.5
+    torch.testing.assert_close(changed[1], images[1].float())
+
+
+def test_jitter_and_the_policy_are_drawn_for_each_sample():
+    generator = torch.Generator().manual_seed(0)
+    assert spans(Augment(jitter=0.4)(torch.full((1000, 3, 4, 4), 100.0), generator), 60, 140, 0.5)
+    images = torch.randint(20, 230, (1, 3, 16, 16)).float().expand(2000, -1, -1, -1)
+    changed = Augment(policy=0.3)(images, generator)
+    assert 100 < len(changed.round().flatten(1).unique(dim=0)) <= 66 * 4  # pairs of 12 changes, each of either sign
+    assert 0 <= changed.min() < changed.max() <= 255.001
+
+
+def test_cutmix_weighs_each_label_by_its_share_of_the_image():
+    module = CutMix(1.0, network=torch.nn.Sequential(), num_classes=64, make_optimizer=None)
+    seen, labels, logits = [], torch.arange(64), torch.randn(64, 64)
+    module.forward = lambda inputs: seen.append(inputs) or logits
+    loss = module.training_step((labels.view(-1, 1, 1, 1).expand(-1, 1, 12, 10).float(), labels), 0)
+    shares = torch.nn.functional.one_hot(seen[0].flatten(1).long(), 64).float().mean(1)
+    torch.testing.assert_close(loss, torch.nn.functional.cross_entropy(logits, shares))
+    assert len(shares.diagonal().unique()) > 10

@@ -73,7 +73,7 @@ class Serving(Section):
     test_fraction: Fraction | None
     folds: Annotated[int, Field(ge=2)] | None
     fold: Whole | None
-    augment: dict[str, NonNegative | int]
+    augment: dict[str, NonNegative | int | None]
 
     @model_validator(mode="after")
     def fold_is_one_of_the_folds(self) -> Self:
@@ -105,6 +105,21 @@ class OptimizerConfig(Target):
 class Freeze(Section):
     layers: list[str] = Field(default_factory=list)
     until_era: Count | None = None
+
+
+class ParamGroups(Section):
+    factors: dict[str, Positive] | None = None
+    layer_decay: Part | None = None
+    decay_weights_only: bool | None = None
+
+    @field_validator("factors", mode="before")
+    @classmethod
+    def dots_are_part_of_a_name(cls, value: Any) -> Any:
+        return flatten(value) if isinstance(value, dict) else value
+
+    @property
+    def used(self) -> bool:
+        return bool(self.factors or self.layer_decay or self.decay_weights_only)
 
 
 class Tta(Section):
@@ -158,6 +173,7 @@ class Config(Section):
     test: bool | Literal["auto"] = "auto"
     init_from: str | None = None
     freeze: Freeze = Freeze()
+    param_groups: ParamGroups = ParamGroups()
     tta: Tta = Tta()
     report: bool | Literal["auto"] = "auto"
     groups: dict[str, str]  # which file each group came from: names for people, with no effect on the result

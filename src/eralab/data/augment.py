@@ -8,6 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from eralab.arguments import Fraction, NonNegative, Positive, Probability, Whole
+from eralab.data import colour
+
+JITTER = (colour.brighten, colour.add_contrast, colour.saturate)
+POLICY = (*JITTER, colour.sharpen, colour.posterize, colour.solarize, colour.stretch_contrast)
+MOVES = 4  # the policy's other choices: a turn, a shear, and a shift each way. One more choice changes nothing
 
 
 @dataclass(frozen=True)
@@ -22,20 +27,39 @@ class Augment:
     elastic_sigma: Positive = 4.0  # how smooth: the width of its Gaussian, in pixels
     flip: Probability = 0.0  # the chance of a left-right mirror
     erase: Probability = 0.0  # the chance of losing a rectangle, with sides 15% to 50% of the image's
+    crop: Fraction = 0.0  # a random resized crop that loses up to this part of the area
+    jitter: Fraction = 0.0  # 0.4 scales brightness, contrast and saturation by 0.6 to 1.4
+    policy: Probability = 0.0  # the strength of two changes, drawn as in RandAugment (Cubuk et al., 2020)
 
-    def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
+    def __call__(self, images: Tensor, generator: torch.Generator, white: float = 255.0) -> Tensor:
         """`images` is floating point, of shape (samples, channels, height, width)."""
         if self.flip:
             images = torch.where(_uniform(images, generator, 1, 1, 1) < self.flip, images.flip(-1), images)
-        if self.shift or self.rotation or self.scale or self.shear or self.elastic:
-            images = self._warp(images, generator)
+        drawn = self._draw_policy(images, generator) if self.policy else None
+        if self.jitter or self.policy:  # first, so that uncovered pixels stay 0
+            images = self._recolour(images / white, generator, drawn) * white
+        if self.shift or self.rotation or self.scale or self.shear or self.elastic or self.crop or self.policy:
+            images = self._warp(images, generator, None if drawn is None else drawn[:, len(POLICY) :, 0])
         if self.erase:
             erased = _uniform(images, generator, 1, 1) < self.erase
             rows, columns = (_band(images, generator, size) for size in images.shape[2:])
             images = images.masked_fill((erased & rows[:, :, None] & columns[:, None, :])[:, None], 0.0)
         return images
 
-    def _warp(self, images: Tensor, generator: torch.Generator) -> Tensor:
+    def _draw_policy(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        """For each sample and change, an amount: the policy's strength, of either sign, for two, and else 0."""
+        luck, signs = _uniform(images, generator, 2, len(POLICY) + MOVES + 1).unbind(1)
+        chosen = luck >= luck.topk(2).values[:, 1:]
+        return (chosen * torch.where(signs < 0.5, -self.policy, self.policy))[:, :-1, None, None, None]
+
+    def _recolour(self, images: Tensor, generator: torch.Generator, drawn: Tensor | None) -> Tensor:
+        for change in JITTER if self.jitter else ():
+            images = change(images, self.jitter * (2 * _uniform(images, generator, 1, 1, 1) - 1))
+        for change, amount in zip(POLICY, drawn.unbind(1), strict=False) if drawn is not None else ():
+            images = change(images, amount)
+        return images
+
+    def _warp(self, images: Tensor, generator: torch.Generator, moves: Tensor | None) -> Tensor:
         # One resampling for all the geometry, so that an image is blurred once. Each output pixel looks up its
         # source in pixels from the centre, which keeps angles true in an image that is not square.
         height, width = images.shape[2:]
@@ -46,14 +70,27 @@ class Augment:
             - (height - 1) / 2
             - (down * (self.shift + 0.499)).round()
         )
-        turn, zoom = turn * math.radians(self.rotation), 1 + zoom * self.scale
+        turn, slant = turn * math.radians(self.rotation), slant * math.radians(self.shear)
+        zoom = 1 + zoom * self.scale
+        if moves is not None:  # RandAugment's limits: 30 degrees, a shear of 0.3, and 45% of the side
+            turn, slant = turn + moves[:, 0] * math.radians(30), slant + (moves[:, 1] * 0.3).atan()
+            x, y = x - moves[:, 2] * 0.45 * width, y - moves[:, 3] * 0.45 * height
         cos, sin = turn.cos() / zoom, turn.sin() / zoom
         x, y = cos * x + sin * y, cos * y - sin * x
-        x = x + (slant * math.radians(self.shear)).tan() * y
+        x = x + slant.tan() * y
         if self.elastic:
             noise = torch.randn(2, len(images), height, width, generator=generator, device=images.device)
             dx, dy = self.elastic * self._blur(height, images) @ noise @ self._blur(width, images).T
             x, y = x + dx, y + dy
+        if self.crop:
+            area, shape, across, up = _uniform(images, generator, 4, 1, 1).unbind(1)
+            area, shape = 1 - self.crop * area, (4 / 3) ** (2 * shape - 1)
+            wide, high = (area * shape).sqrt().clamp(max=1), (area / shape).sqrt().clamp(max=1)
+            # The crop stays between the outermost pixels' centres, or black would bleed into its edge.
+            x, y = (
+                x * wide + (across - 0.5) * (1 - wide) * (width - 1),
+                y * high + (up - 0.5) * (1 - high) * (height - 1),
+            )
         return functional.grid_sample(images, torch.stack([x * (2 / width), y * (2 / height)], -1), align_corners=False)
 
     def _blur(self, size: int, images: Tensor) -> Tensor:

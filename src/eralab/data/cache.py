@@ -18,7 +18,7 @@ from platformdirs import user_cache_path
 from rich.console import Console
 from rich.progress import Progress
 
-from eralab.data.readers.base import SPLIT_WORDS, Array, Layout, Options, Part, Reading, reading, some
+from eralab.data.readers.base import SPLIT_WORDS, Array, Framing, Layout, Options, Part, Reading, reading, some
 from eralab.data.readers.labels import in_order, tidied
 from eralab.data.splits import Split, check_range
 from eralab.errors import RunError, UsageError
@@ -38,6 +38,7 @@ class Stored:
     layout: Layout | None
     words: list[str]
     files: list[str]
+    framing: Framing | None
 
 
 @contextmanager
@@ -82,7 +83,14 @@ def _load(found: Reading, folder: Path) -> Stored:
     samples.names = np.load(folder / "names.npy", mmap_mode="r")
     samples.groups = torch.from_numpy(groups) if (groups >= 0).any() else None
     return Stored(
-        samples, splits, about["classes"], found.notes + about["notes"], about["layout"], about["words"], found.files
+        samples,
+        splits,
+        about["classes"],
+        found.notes + about["notes"],
+        about["layout"],
+        about["words"],
+        found.files,
+        about["framing"],
     )
 
 
@@ -139,6 +147,7 @@ def _store(found: Reading, folder: Path, options: Options, source: Path) -> None
         "classes": classes,
         "notes": notes,
         "layout": parts[0].layout,
+        "framing": parts[0].framing,
         "words": sorted({word for part in parts for word in part.words}),
         "files": {name: [(folder / name).stat().st_ctime_ns, _checksum(folder / name)] for name in ("inputs", *arrays)},
     }

@@ -9,7 +9,7 @@ import torch
 from eralab.arguments import Count
 from eralab.data.cache import SPLITS, Stored, cached
 from eralab.data.loader import Spec
-from eralab.data.readers.base import Channels, Options, input_names
+from eralab.data.readers.base import Channels, Framing, Options, input_names
 from eralab.data.readers.finding import find
 from eralab.data.readers.labels import positions
 from eralab.data.splits import Dataset, Split
@@ -28,6 +28,7 @@ def local(
     group: str | int | None = "auto",
     skip_unreadable: bool = False,
     model_size: tuple[int, ...] | None = None,
+    framing: Framing | None = None,
     trained: Spec | None = None,
 ) -> Dataset:
     """conf/data/local.yaml explains the arguments. `trained` is what a stored run has recorded of these files."""
@@ -38,6 +39,7 @@ def local(
         channels=channels,
         label=label,
         model_size=model_size,
+        framing=None if shape else framing,
         ignore=listed(ignore),
         keep=listed(keep),
         group=group,
@@ -64,6 +66,7 @@ def local(
         columns=input_names(stored.layout),
         layout=None if format_1 else stored.layout,
         words=stored.words,
+        framing=stored.framing,
         deep=not format_1,
         audited=not format_1,
     )

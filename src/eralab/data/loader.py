@@ -12,7 +12,7 @@ from eralab.data import audit, encoding
 from eralab.data.augment import Augment
 from eralab.data.encoding import Encoding
 from eralab.data.handwriting import Form, measure_form
-from eralab.data.readers.base import Layout
+from eralab.data.readers.base import Framing, Layout
 from eralab.data.splits import Dataset, Split
 from eralab.errors import UsageError
 
@@ -37,7 +37,14 @@ class Spec:
     encoding: Encoding | None = None  # of its rows, if they are features
     deep: bool = False  # whether 16-bit images keep their fine steps
     audited: bool = False  # false for a user's files only in a run of format 1, which goes on reading them as it did
+    framing: Framing | None = None  # of photos; None stretches them
     counts: list[int] | None = None  # of each class's training samples
+
+    @property
+    def white(self) -> float:
+        """The top of an image's range."""
+        peak = self.peak or 1.0
+        return 1.0 if peak <= 1 else max(peak, 255.0)
 
     def statistics(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation, shaped to broadcast over a batch."""
@@ -91,7 +98,7 @@ class Loader:
             inputs, labels = self.split.gather(part if order is None else order[part])
             inputs = inputs.to(device).float()
             if self.augment and generator:
-                inputs = self.augment(inputs, generator)
+                inputs = self.augment(inputs, generator, self.spec.white)
             if self.ranks > 1:
                 inputs, labels = self._own_part(inputs), self._own_part(labels)
             yield inputs.sub_(mean).div_(std), labels.to(device)
@@ -139,6 +146,9 @@ class Data:
     def __post_init__(self) -> None:
         if self.augment and len(shape := self.spec.shape) != 3:
             raise UsageError(f"Augmentation needs images (channels, height, width), but these samples are {shape}.")
+        recolours = self.augment and (self.augment.jitter or self.augment.policy)
+        if recolours and next(self.splits["train"].spread(300).chunks()).min() < 0:
+            raise UsageError("data.augment.jitter and policy take 0 for black, but these images have values below it.")
 
     @classmethod
     def prepare(
@@ -182,7 +192,7 @@ class Data:
         classes, names = [str(name) for name in dataset.classes], list(dataset.columns or [])
         spec = Spec(shape, classes, mean, std, fingerprint, peak, form, names or None, dataset.layout, columns)
         counts = dataset.train.labels.bincount(minlength=len(classes)).tolist()
-        spec = replace(spec, deep=dataset.deep, audited=dataset.audited, counts=counts)
+        spec = replace(spec, deep=dataset.deep, audited=dataset.audited, counts=counts, framing=dataset.framing)
         return cls(dataset.splits, spec, batch_size, public=dataset.public, notes=notes, warnings=warnings)
 
     def has(self, name: str) -> bool:

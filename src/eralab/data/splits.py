@@ -16,7 +16,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from eralab.data.readers.base import Layout
+from eralab.data.readers.base import Framing, Layout
 from eralab.errors import UsageError
 
 HELD_OUT = 10  # a split that the source lacks takes one training sample in this many
@@ -219,6 +219,7 @@ class Dataset:
     columns: Sequence[str] | None = None  # the names of a sample's numbers, if they come from a table
     layout: Layout | None = None  # of that table
     words: Sequence[str] = ()  # its categories
+    framing: Framing | None = None  # of photos that were cropped, and not stretched
     deep: bool = False  # whether 16-bit images keep their fine steps
     audited: bool = False  # whether to describe its classes and look for leaks before training
 

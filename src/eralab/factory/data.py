@@ -45,20 +45,21 @@ def load_data(
     trained: Spec | None = None,
 ) -> Data | ExternalData:
     """With `shared`, what is loaded stays for the sweep's other jobs."""
-    config, sizer = run.data, getattr(locate(run.model.target, "model"), "input_size", None)
-    model_size = call(sizer, "model", run.model.arguments) if run.model.target.startswith("eralab.") and sizer else None
+    config, model_size, framing = run.data, _model_says(run, "input_size"), _model_says(run, "framing")
     sources, prepared = (_sources, _prepared) if shared else ({}, {})
-    origin = repr((config.target, config.arguments, model_size, bool(trained and not trained.audited)))
+    if trained and not trained.framing:  # a stored run goes on stretching
+        framing = None
+    origin = repr((config.target, config.arguments, model_size, framing, bool(trained and not trained.audited)))
     if "download" in config.arguments and not download:
         config = config.model_copy(update={"download": False})
     if (source := sources.get(origin)) is None:
         with seeded(config.split_seed):
-            source = _build_source(config, model_size=model_size, download=download, trained=trained)
+            source = _build_source(config, model_size=model_size, framing=framing, download=download, trained=trained)
     if not isinstance(source, Dataset):
         return _external(run, source, trainer)
 
     config.check_serving()
-    asked = call(Augment, "data.augment", config.augment)
+    asked = call(Augment, "data.augment", _set(config.augment))
     augment = None if asked == Augment(elastic_sigma=asked.elastic_sigma) else asked
     division = config.model_dump(
         include={"normalize", "split_seed", "folds", "fold", "fraction", "val_fraction", "test_fraction"}
@@ -68,6 +69,11 @@ def load_data(
     _remember(prepared, key, prepared.get(key) or Data.prepare(source, 1, **division))
     size = fitting_batch_size(len(prepared[key].splits["train"])) if config.batch_size == "auto" else config.batch_size
     return replace(prepared[key], batch_size=size, shuffle=config.shuffle, augment=augment)
+
+
+def _model_says(run: Config, question: str) -> Any:
+    method = getattr(locate(run.model.target, "model"), question, None)
+    return call(method, "model", run.model.arguments) if method and run.model.target.startswith("eralab.") else None
 
 
 def forget_shared_data() -> None:
@@ -83,8 +89,17 @@ def _remember(store: dict[str, Any], key: str, value: object) -> None:
 
 def _changed(config: DataConfig) -> dict[str, Any]:
     """The common keys that are not at their defaults."""
-    defaults = DataConfig(_target_="", augment=vars(Augment()))
-    return {key: getattr(config, key) for key in COMMON if getattr(config, key) not in (getattr(defaults, key), {})}
+    defaults = DataConfig(_target_="")
+    changed = {key: getattr(config, key) for key in COMMON if getattr(config, key) not in (getattr(defaults, key), {})}
+    if isinstance(config.augment, dict):
+        changed["augment"], usual = _set(config.augment), vars(Augment())
+        if usual | changed["augment"] == usual:
+            del changed["augment"]
+    return changed
+
+
+def _set(section: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if value is not None}
 
 
 def _build_source(config: DataConfig, **offered: Any) -> Any:

@@ -28,6 +28,7 @@ from eralab.factory.network import build_network, load_first_weights, sizes
 from eralab.metrics import built_in
 from eralab.models.description import count_parameters, describe
 from eralab.optim import Plateau
+from eralab.optim.groups import parameter_groups
 from eralab.optim.objective import balanced_weights
 from eralab.runs.active import ActiveRun
 from eralab.runs.length import build_schedule
@@ -114,7 +115,7 @@ def _wrap(run: ActiveRun, trainer: Trainer, network: nn.Module) -> Classifier:
     calls = {"make_optimizer", "configure_optimizers"} & {*module.configure_optimizers.__code__.co_names}
     if not own:
         module.configure_optimizers()  # to find a mistake before the run has a folder
-    elif not calls and run.job.typed("optimizer"):
+    elif not calls and (run.job.typed("optimizer") or config.param_groups.used):
         raise UsageError(f"{name} makes its own optimizer, so yours would be ignored. It can call self.make_optimizer.")
     if schedule is None and not (module.automatic_optimization and (not own or "configure_optimizers" in calls)):
         raise UsageError(f"{name} optimizes in its own way, so it must make and step a torch scheduler itself.")
@@ -130,6 +131,15 @@ def _make_optimizer(config: Config, network: nn.Module | None, params: Iterable[
     arguments = {key: value for key, value in {"lr": section.lr, "momentum": momentum}.items() if value is not None}
     if not (trainable := [one for one in params if getattr(one, "requires_grad", True)]):
         raise UsageError("Every layer is frozen, so there is nothing to train.")
+    if (asked := config.param_groups).used and network is not None:
+        if (lr := changes.get("lr", section.lr)) is None:
+            raise UsageError("param_groups needs optimizer.lr.")
+        if asked.decay_weights_only and not (section.arguments | changes).get("weight_decay"):
+            raise UsageError("param_groups.decay_weights_only would do nothing: set optimizer.weight_decay.")
+        if isinstance(trainable[0], dict):
+            raise UsageError("This module makes its own parameter groups, so param_groups would be ignored.")
+        options = asked.layer_decay, bool(asked.decay_weights_only)
+        trainable = parameter_groups(network, trainable, lr, asked.factors or {}, *options)
     offered = {"params": trainable} if network is None else {"params": trainable, "network": network}
     optimizer: Optimizer = instantiate(section, "optimizer", arguments | changes, **offered)
     return optimizer

@@ -29,9 +29,10 @@ def drop_unused_sections(job: Job) -> Job:
             if getattr(config, name) is None:
                 raise UsageError(f"{name} is required, because {config.model.target} is not a LightningModule.")
         return job
-    if config.freeze.layers or config.tta.used:
+    if config.freeze.layers or config.tta.used or config.param_groups.used:
         raise UsageError(
-            f"freeze and tta are for a network inside a Classifier, and {config.model.target} is a LightningModule."
+            f"param_groups, freeze and tta are for a network inside a Classifier, and {config.model.target} is a "
+            "LightningModule."
         )
 
     with hydra_session(()):

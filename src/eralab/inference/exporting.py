@@ -4,11 +4,13 @@ import json
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from eralab.data.encoding import decode
+from eralab.data.loader import Spec
 from eralab.errors import RunError, UsageError, require
 from eralab.hardware import exact
 from eralab.inference.checkpoint import Trained
@@ -65,6 +67,8 @@ def export(model: Trained, output: Path) -> float:
     program.model.metadata_props["classes"] = json.dumps(spec.classes, ensure_ascii=False)
     if spec.encoding:
         program.model.metadata_props["columns"] = json.dumps(spec.encoding, ensure_ascii=False)
+    if len(spec.shape) == 3 and spec.shape[0] in (1, 3):
+        program.model.metadata_props["images"] = json.dumps(_preparation(spec))
     content = program.model_proto.SerializeToString()
 
     session, worst = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]), 0.0
@@ -78,3 +82,10 @@ def export(model: Trained, output: Path) -> float:
         raise RunError(f"The export differs from the model by {worst:.1e}, so it was not written.")
     replace_file(output, content)
     return worst
+
+
+def _preparation(spec: Spec) -> dict[str, Any]:
+    """How an image file becomes an input. Without a crop it is stretched."""
+    framing = spec.framing or {"crop": None, "interpolation": "bilinear"}
+    size = {"mode": "L" if spec.shape[0] == 1 else "RGB", "height": spec.shape[1], "width": spec.shape[2]}
+    return {**size, **framing, "handwriting": spec.form is not None}

@@ -50,6 +50,7 @@ def reader_options(model: Trained, labelled: bool = False) -> Options:
         group=own.get("group", "auto") if spec.audited else None,
         skip_unreadable=own.get("skip_unreadable", False),
         deep=spec.deep,
+        framing=spec.framing,
         layout=spec.layout,
         columns=spec.columns,
         classes=spec.classes,
@@ -127,7 +128,7 @@ def _from_arrays(part: Part, spec: Spec, raw: bool) -> Iterator[Sample]:
 def _from_file(source: tuple[Any, str | None], spec: Spec, raw: bool) -> Sample:
     file, identifier = source
     try:
-        values, state = read_image(file, spec.shape, None if raw else spec.form, spec.deep)
+        values, state = read_image(file, spec.shape, None if raw else spec.form, spec.deep, spec.framing)
     except UsageError as error:
         return Sample(str(file), None, "unreadable", str(error), identifier)
     if values.dtype == np.uint8:

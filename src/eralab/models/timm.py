@@ -1,5 +1,6 @@
 """A model of the timm library. It resizes and normalises its own input, so checkpoints and exports do too."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,8 +30,12 @@ class Timm(nn.Module):
         peak: float,
         pretrained: bool = False,
         size: Count | None = None,
+        **options: Any,
     ) -> None:
+        """`options` go to timm.create_model, as drop_path_rate does."""
         super().__init__()
+        if places := [key for key in options if re.search("^pretrained_|checkpoint|cache_dir", key)]:
+            raise ValueError(f"{places[0]} would make every use of this run read other files. Use init_from.")
         own = _settings(name)
         if len(input_shape) != 3 or input_shape[0] not in (1, own.input_size[0]):
             raise ValueError(f"{name} takes grey or colour images, but these samples are {show(input_shape)}.")
@@ -39,7 +44,7 @@ class Timm(nn.Module):
         self.size = self.input_size(name, size)
         try:
             resized: dict[str, Any] = {"img_size": self.size} if size and own.fixed_input_size else {}
-            self.body = timm.create_model(name, pretrained=pretrained, num_classes=0, **resized)
+            self.body = timm.create_model(name, pretrained=pretrained, num_classes=0, **resized | options)
         except OSError as error:
             raise RunError(f"Cannot download the weights of {name}: {error}") from None
         self.head = nn.Linear(output_shape(self.body, (own.input_size[0], *self.size))[0], num_classes)
@@ -53,6 +58,20 @@ class Timm(nn.Module):
     def input_size(name: str, size: Count | None = None, **_: object) -> Shape:
         """A model with this method has photos decoded at its size."""
         return (size, size) if size else tuple(_settings(name).input_size[1:])
+
+    @staticmethod
+    def framing(name: str, pretrained: bool = False, **_: object) -> dict[str, Any] | None:
+        """A model with this method has photos cropped and resized as it was in its pretraining."""
+        own = _settings(name)
+        return {"crop": own.crop_pct, "interpolation": own.interpolation} if pretrained else None
+
+    def parameter_stages(self) -> list[list[nn.Parameter]]:
+        """For a layer-wise decay: timm's own blocks, and then the head."""
+        from timm.models import group_parameters
+
+        matcher = self.body.group_matcher(coarse=False)  # type: ignore[operator]
+        stages = group_parameters(self.body, matcher, return_values=True)
+        return [*(stages[depth] for depth in sorted(stages)), list(self.head.parameters())]
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2:] != self.size:

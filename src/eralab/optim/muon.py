@@ -1,11 +1,12 @@
 """Muon (Jordan et al., 2024) for a whole network, convolutions included."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import ParamsT
 
 from eralab.arguments import Count, Fraction, NonNegative, Positive
 from eralab.hardware import has_bf16
@@ -21,17 +22,17 @@ class Muon(torch.optim.AdamW):
 
     def __init__(
         self,
-        params: Iterable[Tensor],
+        params: ParamsT,
         lr: Positive,
         betas: tuple[Fraction, Fraction] = (0.9, 0.99),
         weight_decay: NonNegative = 0.0,
         iterations: Count = 5,
         network: nn.Module | None = None,
     ) -> None:
-        params = list(params)
         super().__init__(params, lr, betas, weight_decay=weight_decay, fused=True)
-        connections = set(params if network is None else weights(network))
-        matrices = [weight for weight in params if weight in connections and weight.ndim > 1]
+        given = dict.fromkeys(weight for group in self.param_groups for weight in group["params"])
+        in_order = given if network is None else weights(network)  # which groups do not keep
+        matrices = [weight for weight in in_order if weight in given and weight.ndim > 1]
         self.hidden = [weight for weight in matrices if weight[0].numel() > 1][:-1]
         self.iterations = iterations
 
@@ -41,10 +42,12 @@ class Muon(torch.optim.AdamW):
             self.state[weight].setdefault("exp_avg_sq", self.state[weight]["exp_avg"].square())
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss, group = closure() if closure else None, self.param_groups[0]
+        loss = closure() if closure else None
+        groups = {weight: group for group in self.param_groups for weight in group["params"]}
         with torch.no_grad():
             for weight in self.hidden:
                 if (gradient := weight.grad) is not None:
+                    group = groups[weight]
                     mu, state = group["betas"][0], self.state[weight]
                     if not state:  # AdamW expects a `step` in every state that it loads
                         state.update(step=torch.zeros(()), exp_avg=torch.zeros_like(weight))

@@ -29,11 +29,14 @@ class Loss(nn.Module):
         )
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return self.each(logits, labels).mean()
+
+    def each(self, logits: Tensor, labels: Tensor) -> Tensor:
         if self.kind == "hinge":
             losses = functional.multi_margin_loss(logits.float(), labels, reduction="none")
         else:
             losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=self.label_smoothing)
-        return (losses if self.weights is None else losses * self.weights[labels]).mean()
+        return losses if self.weights is None else losses * self.weights[labels]
 
 
 def balanced_weights(counts: Sequence[int]) -> list[float]:

@@ -54,12 +54,20 @@ class Layout(TypedDict):
     identifier: int | None
 
 
+class Framing(TypedDict):
+    """How a photo becomes a sample with its proportions kept: resized, and then cropped at its centre."""
+
+    crop: float  # the part of the shorter side that is kept
+    interpolation: str  # one of Pillow's
+
+
 @dataclass(frozen=True)
 class Options:
     shape: Shape | None = None  # of a sample, channels first; None infers it
     channels: Channels = "auto"  # which of an array's axes holds them
     label: str | int | None = None  # a table's column
     model_size: Shape | None = None  # the height and width that the model wants, if it says
+    framing: Framing | None = None  # without it, photos are stretched
     form: Form | None = None  # to bring photos of handwriting to
     ignore: Sequence[str | int] = ()  # a table's columns that are not inputs
     keep: Sequence[str | int] = ()  # and those that are, whatever they look like
@@ -84,6 +92,7 @@ class Part:
     every_place: Callable[[], Iterator[str]] | None = None  # where asking for each would be slow
     groups: Array | None = None  # samples with the same number must share a split
     identifiers: Sequence[str] | None = None
+    framing: Framing | None = None  # filled in by `chunks`
     layout: Layout | None = None
     words: set[str] = field(default_factory=set)  # the categories that `chunks` gives as codes
     unreadable: dict[int, str] = field(default_factory=dict)  # why, by sample; filled in by `chunks`

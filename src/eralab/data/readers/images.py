@@ -1,5 +1,6 @@
 """Image files, decoded to what their upright, plain copies would give."""
 
+import math
 import os
 import warnings
 from collections import Counter
@@ -13,7 +14,18 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from eralab.data.handwriting import WORKING_SIDE, Form, bring_to_form, has_form
-from eralab.data.readers.base import CHUNK, Array, Channels, Options, Part, channels_first, narrowed, natural, reading
+from eralab.data.readers.base import (
+    CHUNK,
+    Array,
+    Channels,
+    Framing,
+    Options,
+    Part,
+    channels_first,
+    narrowed,
+    natural,
+    reading,
+)
 from eralab.errors import UsageError
 from eralab.models.geometry import Shape, show
 
@@ -89,22 +101,41 @@ def open_image(path: Any, side: int, deep: bool = False) -> Image.Image:
         return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def to_array(image: Image.Image, shape: Shape) -> Array:
-    """Stretched to the shape, so that nothing is cut off."""
+def to_array(image: Image.Image, shape: Shape, framing: Framing | None = None) -> Array:
+    """Without a framing it is stretched to the shape, so that nothing is cut off."""
     if len(shape) != 3 or shape[0] not in (1, 3):
         raise UsageError(f"An image cannot become a {show(shape)} sample: that takes 1 or 3 channels and two axes.")
-    if image.mode == "F":
-        return np.asarray(image.resize((shape[2], shape[1]), Image.Resampling.BILINEAR))[None].repeat(shape[0], 0)
-    if image.mode != (mode := "L" if shape[0] == 1 else "RGB"):
+    if image.mode not in ("F", mode := "L" if shape[0] == 1 else "RGB"):
         image = image.convert(mode)
-    if image.size != (size := (shape[2], shape[1])):
+    size = shape[2], shape[1]
+    if framing:
+        image = _cropped(image, size, framing)
+    elif image.size != size:
         image = image.resize(size, Image.Resampling.BILINEAR)
+    if image.mode == "F":
+        return np.asarray(image).clip(0, 255)[None].repeat(shape[0], 0)  # a cubic filter overshoots
     return np.asarray(image).reshape(*shape[1:], -1).transpose(2, 0, 1)
 
 
-def read_image(path: Any, shape: Shape, form: Form | None, deep: bool = False) -> tuple[Array, State]:
+def _cropped(image: Image.Image, size: tuple[int, int], framing: Framing) -> Image.Image:
+    """As timm's evaluation does it, with torchvision's rounding."""
+    if max(image.size) > (longest := 50 * min(image.size)):  # enlarging all of a thin strip could fill the memory
+        image = _centre(image, min(image.width, longest), min(image.height, longest))
+    zoom = max(math.floor(side / framing["crop"]) / length for side, length in zip(size, image.size, strict=True))
+    resized = int(image.width * zoom + 1e-6), int(image.height * zoom + 1e-6)
+    return _centre(image.resize(resized, Image.Resampling[framing["interpolation"].upper()]), *size)
+
+
+def _centre(image: Image.Image, width: int, height: int) -> Image.Image:
+    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+    return image.crop((left, top, left + width, top + height))
+
+
+def read_image(
+    path: Any, shape: Shape, form: Form | None, deep: bool = False, framing: Framing | None = None
+) -> tuple[Array, State]:
     image = open_image(path, WORKING_SIDE // 2 if form else max(shape), deep and not form)
-    values = to_array(image, shape)
+    values = to_array(image, shape, framing)
     if not form or (image.size[::-1] == shape[1:] and has_form(values[0], form)):
         return values, "as given"
     brought = bring_to_form(image, shape[1:], form)
@@ -141,12 +172,15 @@ def image_part(
 ) -> Part:
     def chunks() -> Iterator[Array]:
         training = [path for path, split in zip(paths, part.splits, strict=True) if split in ("train", None)]
-        shape = options.shape or (3, *_usual_size(training or paths, options.model_size))
+        shape, part.framing = options.shape, options.framing
+        if shape is None:
+            size, part.framing = _framed(_usual_size(training or paths, options.model_size), options)
+            shape = (3, *size)
         to_array(Image.new("L", (1, 1)), shape)  # a shape that no image can take is not an image's fault
 
         def decode(index: int) -> Array:
             try:
-                return read_image(paths[index], shape, options.form, options.deep)[0]
+                return read_image(paths[index], shape, options.form, options.deep, part.framing)[0]
             except UsageError as error:
                 part.unreadable[index] = str(error)
                 return np.zeros(shape, np.uint8)
@@ -162,6 +196,16 @@ def image_part(
 
     part = Part(source, chunks, labels, splits, lambda index: str(paths[index]))
     return part
+
+
+def _framed(size: Shape, options: Options) -> tuple[Shape, Framing | None]:
+    """Small images of the model's proportions stay whole and small, and the model enlarges them itself."""
+    framing, wanted = options.framing, options.model_size
+    if not (framing and wanted):
+        return size, None
+    if size != wanted and size[0] * wanted[1] == size[1] * wanted[0]:
+        return size, {**framing, "crop": 1.0}
+    return wanted, framing
 
 
 def _usual_size(paths: Sequence[str], model_size: Shape | None) -> Shape:
