@@ -15,6 +15,7 @@ from eralab.config.identity import overridden, with_recorded_values
 from eralab.errors import UsageError, require, require_part, suggest
 from eralab.jobs import run_job
 from eralab.runs.folder import Row, RunFolder
+from eralab.runs.inheriting import past_the_default_model, with_model_of_init_from
 from eralab.runs.job import Job
 from eralab.runs.naming import job_name, new_path
 from eralab.runs.trust import Trust
@@ -89,7 +90,9 @@ def study(name: str, overrides: Sequence[str] = ()) -> Study:
 
 def describe(overrides: Sequence[str] = ()) -> dict[str, Any]:
     """Each layer's shape, signal size, parameters, multiply-adds and receptive field, their totals, and the data."""
-    config = compose(overrides).located(Path())
+    parse(overrides)
+    overrides = past_the_default_model(overrides)
+    config = with_model_of_init_from(compose(overrides), overrides).located(Path())
     from eralab.factory.data import load_data
     from eralab.factory.network import build_network
     from eralab.factory.plain import is_lightning_module

@@ -35,7 +35,7 @@ from eralab.distributed.launch import is_first
 from eralab.errors import UsageError
 from eralab.jobs import old_objects_frozen, run_job
 from eralab.runs.folder import RunFolder
-from eralab.runs.inheriting import with_model_of_init_from
+from eralab.runs.inheriting import leaves_model_open, past_the_default_model, with_model_of_init_from
 from eralab.runs.job import Job
 from eralab.runs.naming import job_name, new_path
 from eralab.runs.trust import Trust
@@ -80,9 +80,7 @@ def create_job(cfg: DictConfig) -> Job:
     with _leaving_no_empty_folder(path):
         if not sweeping and any(text.lstrip("+").startswith(FOR_SWEEPS) for text in now.overrides.hydra):
             raise UsageError("hydra.sweep.dir and hydra/launcher are for sweeps. Add -m, or use hydra.run.dir.")
-        config = resolve(cfg)
-        if config.init_from:
-            config = with_model_of_init_from(config, list(now.overrides.task))
+        config = with_model_of_init_from(resolve(cfg), list(now.overrides.task), path)
     typed = [text for text in now.overrides.hydra if not text.startswith(("hydra.mode=", "hydra/job_logging=none"))]
     return Job(
         config,
@@ -136,7 +134,7 @@ def invoke(main: Callable[[], None], arguments: Sequence[str], jobs: Sequence[Se
     invocation = Invocation(jobs=jobs)
     invocations.append(invocation)
     try:
-        with _hydra_environment([*overrides, *flags]), invocation.exits:
+        with _hydra_environment([*past_the_default_model(overrides), *flags]), invocation.exits:
             main()
     except Abort as abort:
         error = abort.args[0]
@@ -207,7 +205,9 @@ def _new_folder(name: str, *, _root_: DictConfig) -> str:
     """`${new_folder:NAME}`. A sweep's jobs inherit the cache, and so the answer."""
     cache = OmegaConf.get_cache(_root_)["new_folder"]
     if name not in cache and is_first():
-        cache[name] = str(new_path(name.replace("/", "-"), list(_root_.hydra.overrides.task)))
+        overrides = list(_root_.hydra.overrides.task)
+        title = "transfer" if leaves_model_open(overrides) else name.replace("/", "-")
+        cache[name] = str(new_path(title, overrides))
     elif name not in cache:  # rank 0 will tell this one the real folder
         cache[name] = invocations[-1].exits.enter_context(tempfile.TemporaryDirectory())
     return str(cache[name])

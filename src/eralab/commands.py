@@ -26,9 +26,8 @@ from eralab.console import (
     terminal,
 )
 from eralab.distributed.launch import is_first
-from eralab.errors import RunError, UsageError
+from eralab.errors import RunError, UsageError, require_part
 from eralab.runs.files import replacing
-from eralab.runs.folder import find_runs
 
 Arguments = argparse.Namespace
 
@@ -61,7 +60,8 @@ def search(arguments: Arguments) -> None:
 def study(arguments: Arguments) -> None:
     """tune, train and test several methods, as conf/study/NAME.yaml defines, and write a paper's table"""
     done = api.study(arguments.name, arguments.overrides)
-    from eralab.sweeps.study.results import table, warnings_of
+    from eralab.sweeps.study.results import without_score
+    from eralab.sweeps.study.table import table, warnings_of
 
     cells, named, note = table(done.methods)
     tell("")
@@ -69,7 +69,7 @@ def study(arguments: Arguments) -> None:
     for warning in warnings_of(done.methods):
         tell(warning, "yellow")
     print(f"Study folder: {done.path}")
-    if lost := [printable(entry["method"]) for entry in done.methods if entry["parameters"] is None]:
+    if lost := without_score(done.methods):
         raise RunError(f"These methods have no result: {', '.join(lost)}.")
 
 
@@ -102,11 +102,20 @@ def describe(arguments: Arguments) -> None:
 def resume(arguments: Arguments) -> None:
     """continue, extend or test a run, or each run of a grid"""
     path = Path(arguments.run).expanduser()
-    is_grid = (
-        (path / "multirun.yaml").exists() and not any(path.glob("*/tuning")) and not (path / "config.yaml").exists()
-    )
-    for run in list(find_runs([path])) if is_grid else [arguments.run]:
-        api.Run(run, arguments.trust).resume(arguments.overrides)
+    jobs = sorted(file.parent for file in path.glob("*/config.yaml")) if (path / "multirun.yaml").exists() else []
+    if not jobs:
+        api.Run(arguments.run, arguments.trust).resume(arguments.overrides)
+        return
+    require_part("sweeps")
+    from eralab.sweeps.outcomes import Outcome
+
+    failures = []
+    for job in jobs:
+        try:
+            api.Run(job, arguments.trust).resume(arguments.overrides)
+        except RunError as error:  # as a rate that is too high gives, which must not cost the others their turn
+            failures.append(Outcome(job, str(error)))
+    _raise_failures(failures, path)
 
 
 def rerun(arguments: Arguments) -> None:

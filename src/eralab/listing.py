@@ -32,6 +32,9 @@ def _describe(folder: RunFolder) -> dict[str, Any]:
     status = summary.get("status", "not started")
     run["status"] = "killed" if status == "running" and not folder.is_held() else status
     run |= {name: config.groups.get(name) for name in CHOICES} | {"seed": config.seed, "epochs": summary.get("epochs")}
+    for name, section in {"model": config.model, "data": config.data}.items():
+        if any(text.lstrip("+").startswith(f"{name}._target_=") for text in map(str, summary.get("overrides", []))):
+            run[name] = section.target.rpartition(".")[2]
     if path := config.data.arguments.get("path"):
         run["data"] = Path(str(path)).name
     run["metric"] = config.ranked_by(summary)

@@ -57,6 +57,7 @@ def test_the_stored_predictions_are_the_best_epochs_and_give_its_scores(train, c
     scored = run.evaluate()
     assert scored.pop("interval").keys() == run.summary["test/interval"].keys() == {"acc", monitor}
     scored.pop("class_acc", None)
+    assert scored.pop("positive_class", None) == ("class 1" if classes == 2 else None)
     assert scored == pytest.approx({name: run.summary[f"test/{name}"] for name in scored}, abs=1e-6)
     assert sorted(file.name for file in (run.path / "predictions").iterdir()) == ["test.parquet", "val.parquet"]
 
@@ -150,3 +151,13 @@ def test_a_metric_that_cannot_work_is_refused_before_training(train, overrides, 
 def test_an_area_on_one_class_says_why_it_is_not_defined(train):
     with pytest.raises(eralab.UsageError, match="all validation samples are of one class"):
         train(LOPSIDED, "+data.classes=2", "+data.absent=1", "monitor=val/auroc")
+
+
+def test_a_positive_class_that_is_the_common_one_is_pointed_out(capsys):
+    Path("ward.csv").write_text(
+        "x,y,label\n" + "".join(f"{n % 7},{n % 11},{'healthy' if n % 5 else 'disease'}\n" for n in range(77))
+    )
+    eralab.train([*TOY[1:], "data=local", "data.path=ward.csv", "monitor=val/f1", "schedule.epochs=1"])
+    out, err = capsys.readouterr()
+    assert "For that of disease, list it second" in err
+    assert "take healthy for the positive class" in out

@@ -39,7 +39,9 @@ def test_each_metric_is_scikit_learns_in_any_batches(classes, n, skew, skill, se
         scorer.add(*batch)
     ours = totals(scorer.scores(), list(map(str, range(classes))))
     theirs = by_scikit_learn(labels.numpy(), logits.double().softmax(1).numpy())
-    assert {name: ours[name] for name in ours.keys() - {"n", "loss", "class_acc"}} == pytest.approx(theirs, abs=1e-6)
+    assert {name: ours[name] for name in ours.keys() - {"n", "loss", "class_acc", "positive_class"}} == pytest.approx(
+        theirs, abs=1e-6
+    )
 
 
 def test_with_every_class_present_the_area_is_the_macro_average_of_one_against_the_rest():
@@ -92,3 +94,9 @@ def test_balanced_weights_are_scikit_learns(counts):
     labels = np.repeat(range(len(counts)), counts)
     theirs = compute_class_weight("balanced", classes=np.unique(labels), y=labels)
     assert [weight for weight in balanced_weights(counts) if weight] == pytest.approx(theirs)
+
+
+def test_a_sample_labelled_minus_100_is_passed_over():
+    scorer = Scorer()
+    scorer.add(torch.eye(3), torch.tensor([0, -100, 2]))
+    assert (totals(scorer.scores(), "abc")["n"], totals(scorer.scores(), "abc")["acc"]) == (2, 1)

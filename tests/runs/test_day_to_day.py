@@ -24,10 +24,12 @@ def test_a_finished_run_is_tested_later_without_a_step(train, ending):
     options = [*ending, callback("Watch")]
     whole, run = train(*options), train(*options, "test=false", folder="late")
     before = contents("late/checkpoints")
+    times = run.summary["train_seconds"], run.metrics
     assert run.summary["test/acc"] is None
     run = train(*options, "test=true", folder="late") if ending else run.resume(["test=true"])
     assert (Watch.latest.batches, Watch.latest.val_batches, contents("late/checkpoints")) == ([], [], before)
     assert_same_run(run, whole)
+    assert (run.summary["train_seconds"], run.metrics) == times
     assert (run.path / "predictions/test.parquet").exists()
     assert train(*options, "test=false", folder="late").summary == run.summary
 
@@ -73,11 +75,42 @@ def test_a_rerun_of_a_strangers_run_runs_none_of_its_code(train, capsys):
 def test_init_from_brings_its_model_unless_one_is_chosen(train):
     first = train("model.layers.fc1.units=7")
     rest = [*(text for text in TOY if not text.startswith("model")), f"init_from={first.path}", callback("Watch")]
-    run = eralab.train([*rest, "+model.layers.fc2.dropout=0.1"])
+    run = eralab.train(
+        [*rest, "model.layers.fc2.dropout=0.1", "+model.layers.fc1.activation=relu", "hydra.run.dir=next"]
+    )
     assert same(Watch.latest.starts[0][0], weights(first, "best"))
     assert (run.config["groups"]["model"], run.config["model"]["layers"]["fc2"]["dropout"]) == ("tiny_mlp", 0.1)
     with pytest.raises(eralab.UsageError, match="does not fit"):
         eralab.train([*rest, "model=mlp"])
+    assert eralab.describe(rest)["parameters"] == run.summary["parameters"]
+    first.path.rename("moved")
+    assert eralab.train([*rest, "model.layers.fc2.dropout=0.1", "hydra.run.dir=next"]).summary == run.summary
+
+
+def test_init_from_reads_no_environment_variable_for_a_stranger(train, monkeypatch):
+    folder = RunFolder(train().path)
+    folder.write_config(folder.config().replace({"model.layers.fc1.activation": "${oc.env:PRIVATE}"}))
+    monkeypatch.setenv("PRIVATE", "secret")
+    with pytest.raises(eralab.UsageError, match="reads your environment"):
+        eralab.train([f"init_from={folder.path}"])
+
+
+def test_a_rerun_ignores_no_override_and_keeps_no_stale_mode(train):
+    first = train("monitor=val/f1", "monitor_mode=max", "schedule.epochs=1")
+    with pytest.raises(eralab.UsageError, match=r"Did you mean optimizer\.lr"):
+        first.rerun(["+lr=0.1"])
+    again = eralab.Run(first.path, trust=True).rerun(
+        ["monitor=val/loss", "+module.metrics.kappa._target_=torchmetrics.CohenKappa"]
+    )
+    assert (again.config["monitor_mode"], "test/kappa" in again.summary) == ("auto", True)
+
+
+@pytest.mark.skipif(not HAS_SWEEPS, reason="needs sweeps/")
+def test_a_job_that_diverged_does_not_keep_the_others_from_their_test():
+    eralab.sweep([*TOY, "optimizer=sgd", "optimizer.lr=1e30,5e-3", "test=false", "hydra.sweep.dir=grid"])
+    Path("grid/optimizer.lr-0.005").rename("grid/the-last")
+    assert main(["resume", "grid", "test=true", "--trust"]) == 1
+    assert eralab.Run("grid/the-last").summary["test/acc"] > 0
 
 
 def test_init_from_brings_no_code_that_conf_does_not_name(train):

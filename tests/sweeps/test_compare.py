@@ -16,6 +16,7 @@ import eralab
 from eralab.cli import main
 from eralab.comparing import render
 from eralab.config.compose import compose
+from eralab.metrics import score_names
 from eralab.runs.folder import RunFolder
 from eralab.sweeps.intervals import difference, estimate, holm, p_value
 
@@ -195,3 +196,21 @@ def test_the_table_fits_and_names_folders_and_every_departure(width):
     assert max(map(len, text.splitlines())) <= width
     assert all(f"\n{number} " in text and f"model.a_long_option_{number}={number + 1}" in text for number in range(12))
     assert "Folders are in runs." in " ".join(text.split())
+
+
+def test_a_tested_twin_is_preferred_and_a_score_that_is_not_finite_is_none():
+    store(val=0.9, test=None)
+    for name, values in {"rmsprop": [0.8, 0.81], "sgd": [0.9, float("nan")], "adam": [0.9, 0.92]}.items():
+        for seed, value in enumerate(values):
+            store(f"optimizer={name}", seed=seed, val=0.9, test=value)
+    rows = {row["settings"]["optimizer"]: row for row in eralab.compare(["runs"], baseline="rmsprop").rows}
+    assert (rows["rmsprop"]["test/acc"]["mean"], rows["sgd"]["test/acc"]) == (pytest.approx(0.805), None)
+    assert rows["adam"]["p_of"] == "val"
+
+
+@pytest.mark.parametrize(
+    ("val", "test"),
+    [("val/acc", "test/acc"), ("valid_mse", "test_mse"), ("mae/val", "test/mae/test"), ("value", "test/value")],
+)
+def test_a_validation_scores_twin_on_the_test_set(val, test):
+    assert score_names(val)["test"] == test

@@ -52,6 +52,7 @@ def test_a_study_tunes_on_validation_tests_on_fresh_seeds_and_writes_its_table()
     assert [len(entry["warnings"]) for entry in entries] == [0, 1, 0]
     assert "optimizer.lr=0.001 is at the edge" in (done / "table.md").read_text()
     assert {(run["seed"], run.get("test")) for run in eralab.ls(done) if "/tuning/" in run["folder"]} == {(0, None)}
+    assert [row["n"] for row in eralab.compare([done]).rows if row["test/acc"]] == [3, 3, 3]
 
     scores = []
     for entry in entries:

@@ -45,7 +45,8 @@ class Checkpoint(LateCallback):
             if isinstance(other, ModelCheckpoint):  # which must not write over this run's two files
                 other.CHECKPOINT_NAME_LAST = "last-lightning"
                 other.filename = f"{other.filename}-lightning" if other.filename in ("best", "last") else other.filename
-        self.run.ranks.from_first(self._write_records)  # a kill may have cut them off
+        if not self.run.only_tests:
+            self.run.ranks.from_first(self._write_records)  # a kill may have cut them off
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Lightning steps ReduceLROnPlateau after the checkpoint is written, so a resumed run still owes that step."""

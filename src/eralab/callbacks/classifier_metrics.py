@@ -142,7 +142,7 @@ class ClassifierMetrics(Callback):
         divided = getattr(trainer.val_dataloaders, "ranks", 1) > 1
         if divided or not all(other.losses.equal(scores.losses) for other, _ in parts[1:]):
             scores = merged(parts)
-        return scores if scores.labels.min() >= 0 else None  # torch's loss passes over a label of -100
+        return scores if len(scores.labels) else None
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.scoring = False

@@ -82,7 +82,8 @@ def overridden(stored: Config, overrides: Sequence[str]) -> Config:
         if key not in groups():
             values[key] = override.value()
             known = flatten(stored.replace(sections).model_dump())
-            if not (text.startswith("+") or any(f"{name}.".startswith(f"{key}.") for name in known)):
+            is_slip = key.partition(".")[0] not in stored.model_dump()  # nothing can refer to it any more
+            if is_slip or not (text.startswith("+") or any(f"{name}.".startswith(f"{key}.") for name in known)):
                 raise UsageError(f"Unknown key {key}. {suggest_key(key, stored.model_dump())}")
         elif key == "trainer":  # only its choice of hardware
             trainer = compose([text]).trainer
@@ -92,4 +93,6 @@ def overridden(stored: Config, overrides: Sequence[str]) -> Config:
         if key in groups():
             names[key] = override.value()
     sections["groups"] = {key: str(name) for key, name in names.items() if name is not None}
-    return with_absolute_paths(stored.replace(sections | values))
+    if "monitor" in values and values["monitor"] != stored.monitor:
+        values.setdefault("monitor_mode", "auto")
+    return with_absolute_paths(stored.replace(sections | values, adding=True))

@@ -227,13 +227,15 @@ class Config(Section):
     def parse(cls, values: Mapping[str, Any]) -> Self:
         return validate(cls, values)
 
-    def replace(self, changes: Mapping[str, Any]) -> Self:
-        """A checked copy with new values at dotted keys."""
+    def replace(self, changes: Mapping[str, Any], adding: bool = False) -> Self:
+        """A checked copy with new values at dotted keys. With `adding`, the sections above them may be new."""
         values = self.model_dump()
         for key, value in changes.items():
             *path, last = key.split(".")
             section = values
             for name in path:
+                if adding and section.get(name) is None:
+                    section[name] = {}
                 if not isinstance(section.get(name), dict):
                     raise UsageError(f"Unknown key {key}. {suggest_key(key, values)}")
                 section = section[name]

@@ -41,8 +41,7 @@ def stretch_contrast(images: Tensor, amount: Tensor) -> Tensor:
 def _grey(images: Tensor) -> Tensor:
     if images.shape[1] != 3:
         return images.mean(1, keepdim=True)
-    red, green, blue = images.split(1, 1)
-    return red.mul(0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+    return 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
 
 
 def _away_from(base: Tensor, images: Tensor, amount: Tensor) -> Tensor:

@@ -70,7 +70,7 @@ class ExternalData:
         with seeded(self.split_seed):
             endless = isinstance(getattr(self._loader("train"), "dataset", None), IterableDataset)
             for _, labels in islice(self.batches("train"), MOST_BATCHES if endless else None):
-                counts += labels.bincount(minlength=len(counts))
+                counts += labels[labels >= 0].bincount(minlength=len(counts))
         self.spec = replace(self.spec, counts=counts.tolist())
 
     def _loader(self, name: str) -> Any:

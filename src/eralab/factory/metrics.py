@@ -14,7 +14,7 @@ from eralab.metrics import BUILT_IN, built_in
 from eralab.metrics.measures import why_not
 from eralab.metrics.scores import Scorer
 
-TAKEN = ("acc", "loss", "n", "class_acc", "interval", "difference", *BUILT_IN)
+TAKEN = ("acc", "loss", "n", "class_acc", "positive_class", "interval", "difference", *BUILT_IN)
 
 
 def names_metrics(config: Config) -> bool:
@@ -29,7 +29,9 @@ def names_metrics(config: Config) -> bool:
 
 def build_metrics(config: Config, classes: int) -> dict[str, Any]:
     """By name: a torchmetrics Metric, or True for a built-in one."""
-    asked = (config.module and names_metrics(config) and config.module.arguments["metrics"]) or {}
+    asked: Any = {}
+    if config.module and names_metrics(config):
+        asked = config.module.arguments["metrics"] or {}
     if not isinstance(asked, Mapping):
         asked = dict.fromkeys(map(str, asked if isinstance(asked, list) else [asked]), True)
     if monitored := built_in(config.monitor):

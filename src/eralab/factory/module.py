@@ -20,12 +20,14 @@ from eralab.callbacks.seeding import seed_from
 from eralab.classifier import Classifier
 from eralab.config.instantiate import as_partial, instantiate, locate
 from eralab.config.schema import Config, Ramp, Target
+from eralab.console import printable
 from eralab.data.loader import Spec
 from eralab.errors import UsageError
 from eralab.factory.callbacks import skip_idle_hooks
 from eralab.factory.metrics import build_metrics, names_metrics
 from eralab.factory.network import build_network, load_first_weights, sizes
 from eralab.metrics import built_in
+from eralab.metrics.measures import UNBALANCED
 from eralab.models.description import count_parameters, describe
 from eralab.optim import Plateau
 from eralab.optim.groups import parameter_groups
@@ -106,6 +108,7 @@ def _wrap(run: ActiveRun, trainer: Trainer, network: nn.Module) -> Classifier:
     if config.module and config.module.arguments.get("class_weights") == "balanced" and not run.data.spec.counts:
         run.data.count_classes()
     module = build_classifier(config, network, run.data.spec)
+    _warn_of_a_common_positive_class(run)
     callbacks = [module.classifier_metrics, Regularization()]
     if config.freeze.layers:
         callbacks.append(Freezing(config.freeze, network, len(schedule.eras) if schedule else 1))
@@ -122,6 +125,18 @@ def _wrap(run: ActiveRun, trainer: Trainer, network: nn.Module) -> Classifier:
     if isinstance(schedule, Plateau) and config.monitor is None:
         raise UsageError("schedule=plateau needs a monitor.")
     return module
+
+
+def _warn_of_a_common_positive_class(run: ActiveRun) -> None:
+    names, counts = run.data.spec.classes, run.data.spec.counts or []
+    if run.config.monitor in ("val/f1", "val/ap") and len(counts) == 2 and counts[1] > UNBALANCED * counts[0]:
+        run.log.say(
+            printable(
+                f"{run.config.monitor} is that of the second class, {names[1]}, which is the common one. "
+                f"For that of {names[0]}, list it second in data.classes."
+            ),
+            "yellow",
+        )
 
 
 def _make_optimizer(config: Config, network: nn.Module | None, params: Iterable[Any], **changes: Any) -> Optimizer:

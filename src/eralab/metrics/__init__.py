@@ -2,6 +2,7 @@
 
 import re
 
+VALIDATION = r"(?<![a-z])val(idation|id)?(?![a-z])"  # as a word in a metric's name
 BUILT_IN = ("balanced_acc", "f1", "auroc", "ap", "mcc", "ece", "top5")  # beside acc and loss
 
 
@@ -12,5 +13,5 @@ def built_in(monitor: str | None) -> str | None:
 
 def score_names(metric: str) -> dict[str, str]:
     """The key of a validation metric's score on each split. That of val_mse on the test set is test_mse."""
-    test = re.sub("^val(idation|id)?", "test", metric) if metric.startswith("val") else f"test/{metric}"
-    return {"val": metric, "test": test}
+    test = re.sub(VALIDATION, "test", metric, count=1)
+    return {"val": metric, "test": test if test.startswith("test") else f"test/{test}"}

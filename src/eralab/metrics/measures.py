@@ -93,6 +93,8 @@ def totals(scores: Scores, classes: Sequence[str]) -> dict[str, Any]:
     n, each = len(scores.labels), by_class(scores, len(classes))
     values: dict[str, Any] = {"acc": int(scores.right.sum()) / n, "loss": float(scores.losses.mean()), "n": n}
     values |= all_that_apply(scores, len(classes))
+    if len(classes) == 2:
+        values["positive_class"] = classes[1]
     if each.samples.max() > UNBALANCED * each.samples[each.samples > 0].min():
         recalls = zip(classes, each.recall.tolist(), strict=True)
         values["class_acc"] = {name: recall for name, recall in recalls if not math.isnan(recall)}

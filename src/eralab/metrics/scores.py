@@ -66,6 +66,8 @@ class Scorer:
         self.joiner, self.sizes = Joiner(), list[int]()
 
     def add(self, logits: Tensor, labels: Tensor) -> None:
+        if (labels < 0).any():  # -100 is torch's mark of a sample to pass over
+            logits, labels = logits[labels >= 0], labels[labels >= 0]
         self.joiner.add(Scores.of(logits, labels))
         self.sizes.append(len(labels))
         for metric in self.own.values() if len(labels) else ():

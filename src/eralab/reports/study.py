@@ -14,7 +14,8 @@ from eralab.reports.drawing import MARKERS, Figure, chart, legend, literal, loga
 from eralab.reports.page import Panel, write_page
 from eralab.runs.files import reading, replace_file
 from eralab.sweeps.formats import as_text
-from eralab.sweeps.study.results import Entry, table, warnings_of
+from eralab.sweeps.study.results import Entry
+from eralab.sweeps.study.table import table, warnings_of
 
 
 def read_study(path: Path) -> list[Entry]:
@@ -43,6 +44,8 @@ def study_panels(entries: Sequence[Entry]) -> list[Panel]:
 def write_study_report(path: Path, save_as: str | None = None) -> Path:
     entries = read_study(path)
     panels = study_panels(entries)
+    for earlier in path.glob("tuning-*.pdf"):  # its key may no longer be tuned
+        earlier.unlink()
     for panel in panels:
         if panel.name != "loss" and (figure := panel.draw()):
             replace_file(path / f"{panel.name}.pdf", figure.render("pdf"))

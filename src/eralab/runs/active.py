@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lightning import Trainer
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
@@ -120,14 +120,15 @@ class ActiveRun:
 
     def has_finished(self) -> bool:
         """Whether the folder holds this run's result already. If so, it is shown."""
-        finished, self.only_tests = self.ranks.from_first(self._has_finished)
-        return finished
+        left = self.ranks.from_first(self._left_to_do)
+        self.only_tests = left == "test"
+        return left == "nothing"
 
     def _owes_test(self, summary: dict[str, Any]) -> bool:
         tested = any(name.startswith("test") and value is not None for name, value in summary.items())
         return self.tests and not tested and (self.config.test is True or not self.folder.config().tests)
 
-    def _has_finished(self) -> tuple[bool, bool]:
+    def _left_to_do(self) -> Literal["training", "test", "nothing"]:
         job, folder, summary = self.job, self.folder, self.folder.summary()
         if summary.get("epochs"):  # before the first epoch ends, nothing depends on the data
             folder.check_data(summary.get("data", {}), self.data)
@@ -144,14 +145,14 @@ class ActiveRun:
             self.log.say(f"The code has changed since the run in {job.path} began.", "yellow")
         if finished and self._owes_test(summary):
             self.log.say("This run has finished training, so it is only tested.")
-            return False, True
+            return "test"
         if finished:
             self.log.say("This run has finished already.")
             if job.config.data != folder.config().data:  # it has moved
                 with folder.locked(job.trust.downloads):
                     folder.write_config(folder.config().replace({"data": job.config.data.model_dump()}))
             self.announce()
-        return finished, False
+        return "nothing" if finished else "training"
 
     def announce(self) -> None:
         summary, monitor = self.folder.summary(), self.config.monitor or ""

@@ -36,7 +36,8 @@ def recording(run: ActiveRun, trainer: Trainer, module: LightningModule) -> Iter
             if run.ranks.first:
                 run.folder.record_code(run.loaded_code())  # with what was imported on the way
                 result = test_results(trainer, module) if trainer.state.fn == TrainerFn.TESTING else {}
-                run.folder.update_summary({"status": "finished", **result, "train_seconds": run.seconds})
+                timed = {} if run.only_tests else {"train_seconds": run.seconds}
+                run.folder.update_summary({"status": "finished", **result, **timed})
                 if run.only_tests:
                     run.folder.write_config(run.job.config)
         except BaseException as error:

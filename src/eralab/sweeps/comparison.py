@@ -1,5 +1,6 @@
 """Finds runs, groups those that differ only in seed or fold, and ranks the groups by validation."""
 
+import math
 import os
 import re
 from collections import defaultdict
@@ -15,7 +16,7 @@ from eralab.errors import UsageError, suggest
 from eralab.metrics import score_names
 from eralab.runs import sources
 from eralab.runs.folder import RunFolder, find_runs
-from eralab.sweeps.intervals import difference, estimate, holm, p_value
+from eralab.sweeps.intervals import BySeed, complete, difference, estimate, holm, p_value
 
 NAMED = ("experiment", "data", "model", "module", "optimizer", "schedule", "callbacks")
 
@@ -34,6 +35,10 @@ class Member(NamedTuple):
     code: sources.Versions
     metric: str  # the score that it is ranked by
     mode: str
+
+    @property
+    def tested(self) -> bool:
+        return self.summary.get(score_names(self.metric)["test"]) is not None
 
 
 Group = dict[Hashable, Member]  # by seed and fold
@@ -57,10 +62,10 @@ def compare(
             continue
         repeat = member.settings.pop("seed"), member.settings.pop("data.fold", None)
         group = _of_the_same_code(alike[repr(sorted(member.settings.items()))], member.code)
-        if repeat in group:  # counting it would narrow the interval on no new evidence
-            left_out.append((path, f"the same settings and seed as {group[repeat].path}"))
-        else:
-            group[repeat] = member
+        twin = group.setdefault(repeat, member)
+        if twin is not member:  # counting both would narrow the interval on no new evidence
+            group[repeat], spare = (member, twin) if member.tested and not twin.tested else (twin, member)
+            left_out.append((spare.path, f"the same settings and seed as {group[repeat].path}"))
 
     groups = [group for several in alike.values() for group in several]
     files = _differing_files(list(records.values()), against_current_code)
@@ -89,10 +94,10 @@ def _read(folder: RunFolder, asked: str | None, records: dict[tuple[str, bool], 
     if asked:
         bare = re.sub("^(val|test)[/_]", "", asked)
         names = [f"val/{bare}", f"val_{bare}", *([asked] if bare == asked else [])]
-        metric = next((name for name in names if isinstance(summary.get(name), float)), None)
+        metric = next((name for name in names if complete({name: summary.get(name)})), None)
     else:
         metric = config.ranked_by(summary)
-    if metric is None:
+    if metric is None or not math.isfinite(summary[metric]):
         known = [name.removeprefix("val/") for name in summary if name.startswith("val") and summary[name] is not None]
         raise UsageError(
             f"it has no validation {asked}. {suggest(asked, known)}" if asked else "it has no validation score"
@@ -102,6 +107,9 @@ def _read(folder: RunFolder, asked: str | None, records: dict[tuple[str, bool], 
     record = str(summary.get("code")), folder.code_file.exists()
     records[record] = records.get(record) or folder.code()
     own = settings(config) | {f"data.fingerprint.{split}": value for split, value in summary["data"].items()}
+    above = folder.path.absolute().parent
+    if above.name == "tuning" and (above.parent.parent / "study.json").exists():
+        own["stage"] = "tuning"  # the trial that won would flatter its setting's fresh seeds
     return Member(folder.path, summary, own, config.groups, records[record], metric, mode)
 
 
@@ -111,8 +119,9 @@ def _is_named(group: Group, baseline: str, shown: Sequence[str]) -> bool:
         return any(member.path.samefile(Path(baseline).expanduser()) for member in group.values())
     own = _first(group).settings | _first(group).names
     for word in re.split(r"[\s,]+(?![^\[]*\])", baseline.strip()):
-        keys, value = ([word.partition("=")[0]], parse([word])[0].value()) if "=" in word else (shown, word)
-        if not any(value in (own.get(key), str(own.get(key))) for key in keys):
+        key, _, text = word.rpartition("=")
+        values = text, parse([f"value={text}"])[0].value()
+        if not any(own.get(name) in values for name in ([key] if key else shown)):
             return False
     return True
 
@@ -132,10 +141,10 @@ def _with_tests(rows: list[dict[str, Any]], ranking: Sequence[Group], baseline: 
 
 
 def _demerit(group: Group) -> tuple[float, float]:
-    score = _mean(group, _first(group).metric)
-    return -score if _first(group).mode == "max" else score, _mean(group, "val/loss") if _scores(
-        group, "val/loss"
-    ) else 0
+    """A tie goes to the lower validation loss."""
+    score, losses = _mean(group, _first(group).metric), _scores(group, "val/loss")
+    sign = -1 if _first(group).mode == "max" else 1
+    return sign * score, fmean(losses.values() if losses else [0])
 
 
 def _of_the_same_code(groups: list[Group], code: sources.Versions) -> Group:
@@ -217,10 +226,8 @@ def _first(group: Group) -> Member:
     return next(iter(group.values()))
 
 
-def _scores(group: Group, key: str) -> dict[Hashable, float]:
-    """Empty unless every run has the score, so that `n` is true of each figure in a row."""
-    scores = {repeat: member.summary.get(key) for repeat, member in group.items()}
-    return {} if None in scores.values() else scores  # type: ignore[return-value]
+def _scores(group: Group, key: str) -> BySeed:
+    return complete({repeat: member.summary.get(key) for repeat, member in group.items()})
 
 
 def _mean(group: Group, key: str) -> float:

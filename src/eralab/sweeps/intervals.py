@@ -10,6 +10,11 @@ Estimate = dict[str, Any]  # `mean`, and `ci95`: half the interval's width, or N
 BySeed = Mapping[Hashable, float]
 
 
+def complete(scores: Mapping[Hashable, Any]) -> BySeed:
+    """Empty unless every run has a finite score, so that each figure of a row rests on all of its runs."""
+    return scores if all(isinstance(one, int | float) and math.isfinite(one) for one in scores.values()) else {}
+
+
 def estimate(values: Sequence[float], folds: bool = False) -> Estimate:
     """Folds share training samples, so a t interval over them would be too narrow. They get `sd` instead."""
     if folds:

@@ -1,6 +1,7 @@
 """A study's definition: conf/study/NAME.yaml with the command's overrides, checked before anything trains."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, islice, product
@@ -11,6 +12,7 @@ from eralab.arguments import Count
 from eralab.config.compose import compose, groups, hydra_session, load, parse
 from eralab.config.schema import Config, Section, Seed, flatten, suggest_key, validate
 from eralab.errors import UsageError, suggest
+from eralab.metrics import VALIDATION
 from eralab.runs.naming import job_name, new_path
 from eralab.sweeps.preflight import MOST_JOBS
 from eralab.sweeps.space import Range, Space, chosen_folder, read_definition
@@ -53,7 +55,7 @@ class Method:
         return (self.config.monitor, self.config.mode) if self.config.monitor else ("val/acc", "max")
 
     def grid(self) -> list[dict[str, Any]]:
-        lists = self.space.space
+        lists = {} if self.searched else self.space.space
         return [dict(zip(lists, point, strict=True)) for point in product(*lists.values())] if lists else []
 
     def at_edge(self, chosen: Mapping[str, Any]) -> list[str]:
@@ -129,7 +131,7 @@ def _check(method: Method, plain_keys: Sequence[str]) -> None:
         raise UsageError("A study tests its final runs, so it cannot take test=false or data.folds.")
     if config.seed is None:
         raise UsageError("A study tunes on one seed, so that it can be repeated. Leave seed=null out.")
-    if "val" not in method.objective[0]:
+    if not re.search(VALIDATION, method.objective[0]):
         raise UsageError(f"A study tunes on validation, which monitor={config.monitor} does not name.")
     flat = flatten(known)
     for key in plain_keys:

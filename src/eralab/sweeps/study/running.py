@@ -19,7 +19,8 @@ from eralab.runs.naming import job_name
 from eralab.sweeps.outcomes import Outcome, list_failures
 from eralab.sweeps.space import spell
 from eralab.sweeps.study.plan import Method, Plan, load_plan
-from eralab.sweeps.study.results import Trial, gather, write_results
+from eralab.sweeps.study.results import MethodRuns, Trial, gather
+from eralab.sweeps.study.table import write_results
 
 Jobs = dict[str, Sequence[str]]  # overrides, by folder within the study
 
@@ -45,8 +46,11 @@ def run_study(name: str, overrides: Sequence[str]) -> Study:
     except KeyboardInterrupt:
         tell(f"To continue, repeat the command with {path_override('hydra.sweep.dir', plan.path)}", "yellow")
         raise
-    runs = {name: [plan.path.absolute() / folder for folder in jobs] for name, jobs in finals.items()}
-    methods = gather(plan, trials, chosen, runs)
+    done = []
+    for method in plan.methods:
+        runs = [RunFolder(plan.path.absolute() / folder) for folder in finals[method.name]]
+        done.append(MethodRuns(method, trials[method.name], chosen[method.name], runs))
+    methods = gather(plan, done)
     write_results(plan.path, methods)
     return Study(plan.path, methods)
 
@@ -57,7 +61,7 @@ def _tune(plan: Plan) -> dict[str, list[Trial]]:
     jobs: Jobs = {folder: method.space.trial_overrides({}) for folder, method in searches.items()}
     trials: dict[str, list[Trial]] = {method.name: [] for method in plan.methods}
     for method in plan.methods:
-        for values in [] if method.searched else method.grid():
+        for values in method.grid():
             folder = f"{_tuning(method)}/{_named(values)}"
             jobs[folder] = method.space.trial_overrides(values)
             trials[method.name].append(Trial(values, plan.path / folder))
@@ -123,7 +127,10 @@ def _launch(plan: Plan, jobs: Jobs, task: Callable[[DictConfig], Any] = app.trai
     place = path_override("hydra.sweep.dir", plan.path)
     sweep = app.call([*plan.overrides, place], task, multirun=True, jobs=listed).sweep
     if failures := [failure for failure in sweep.failures if not _diverged(failure)]:
-        raise RunError(f"{list_failures(failures, plan.path)}\nOnce that is mended, repeat the command with {place}")
+        advice = f"Once that is mended, repeat the command with {place}"
+        if any("other settings" in str(failure.error) for failure in failures):
+            advice = "Those runs were made with other settings. Rename the method, or choose another hydra.sweep.dir."
+        raise RunError(f"{list_failures(failures, plan.path)}\n{advice}")
 
 
 def _diverged(failure: Outcome) -> bool:
