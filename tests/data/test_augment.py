@@ -4,6 +4,7 @@ from torchvision.transforms.v2 import functional
 
 from eralab.data import colour
 from eralab.data.augment import Augment
+from eralab.data.loader import Spec
 from eralab.mixup import CutMix
 
 from helpers import callback
@@ -80,6 +81,15 @@ def test_a_crop_keeps_part_of_the_area_inside_the_image():
     assert spans(high * wide, 0.4, 1, 0.03)
     assert spans(wide / high, 3 / 4, 4 / 3, 0.01)
     assert cropped[:, 2].min() > 0.999
+    slight = Augment(crop=0.02)(images, torch.Generator().manual_seed(0))[:, :2]
+    assert (slight.amax((2, 3)) - slight.amin((2, 3))).prod(1).min() > 0.979 * 29 * 39
+
+
+@pytest.mark.parametrize(("peak", "white"), [(0.9, 1), (16, 16), (240, 255)])
+def test_changes_of_colour_keep_to_the_datas_range(peak, white):
+    spec = Spec((1, 8, 8), ["a", "b"], [0.0], [1.0], {}, peak)
+    changed = Augment(policy=0.1)(peak * torch.rand(200, 1, 8, 8), torch.Generator().manual_seed(0), spec.white)
+    assert changed.max() == pytest.approx(white)
 
 
 @pytest.mark.parametrize(

@@ -92,3 +92,7 @@ def test_a_stored_run_that_stretched_goes_on_stretching(monkeypatch):
         run = eralab.train(PRETRAINED)
     assert run.evaluate()["loss"] == run.summary["test/loss"]
     assert run.resume(["trainer.max_epochs=2"]).model().spec.framing is None
+
+
+def test_a_model_that_was_evaluated_on_whole_photos_gets_them_whole():
+    assert Timm.framing("convnext_base.fb_in22k_ft_in1k_384", pretrained=True) is None

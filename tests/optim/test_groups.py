@@ -5,7 +5,7 @@ import eralab
 from eralab.models.timm import Timm
 from eralab.optim.groups import parameter_groups
 
-from helpers import assert_same_run, callback, plain, shipped
+from helpers import TOY, assert_same_run, callback, checkpoint, plain, shipped
 from toys import Watch
 
 
@@ -58,6 +58,19 @@ def test_what_would_have_no_effect_is_refused(train):
         train("param_groups.decay_weights_only=true")
     with pytest.raises(eralab.UsageError, match="is a LightningModule"):
         eralab.train(plain("Regressor", "param_groups.layer_decay=0.5"))
-    for option, message in {"drop_pth_rate": "drop_pth_rate", "checkpoint_path": "read other files"}.items():
+    for option, message in {
+        "drop_pth_rate": "drop_pth_rate",
+        "checkpoint_path": "read other files",
+        "img_size": "model.size",
+    }.items():
         with pytest.raises(eralab.UsageError, match=message):
             train("model=timm", "model.name=test_resnet", f"+model.{option}=0.1")
+
+
+def test_a_scheduler_with_a_rate_of_its_own_keeps_the_factors():
+    cycle = ["schedule=constant", "~schedule.epochs", "schedule._target_=torch.optim.lr_scheduler.OneCycleLR"]
+    cycle += ["+schedule.max_lr=0.01", "+schedule.total_steps=20", "trainer.max_epochs=1"]
+    rest = [text for text in TOY if not text.startswith("schedule")]
+    run = eralab.train([*rest, *cycle, "+param_groups.factors={fc1:0.01}"])
+    full, slow = (group["lr"] for group in checkpoint(run)["optimizer_states"][0]["param_groups"])
+    assert slow == pytest.approx(0.01 * full)

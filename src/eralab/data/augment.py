@@ -85,7 +85,8 @@ class Augment:
         if self.crop:
             area, shape, across, up = _uniform(images, generator, 4, 1, 1).unbind(1)
             area, shape = 1 - self.crop * area, (4 / 3) ** (2 * shape - 1)
-            wide, high = (area * shape).sqrt().clamp(max=1), (area / shape).sqrt().clamp(max=1)
+            shape = shape.clamp(area, 1 / area)  # so that it fits inside
+            wide, high = (area * shape).sqrt(), (area / shape).sqrt()
             # The crop stays between the outermost pixels' centres, or black would bleed into its edge.
             x, y = (
                 x * wide + (across - 0.5) * (1 - wide) * (width - 1),

@@ -44,7 +44,7 @@ class Spec:
     def white(self) -> float:
         """The top of an image's range."""
         peak = self.peak or 1.0
-        return 1.0 if peak <= 1 else max(peak, 255.0)
+        return max(peak, 255.0 if peak > 100 else 1.0)
 
     def statistics(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation, shaped to broadcast over a batch."""

@@ -166,7 +166,8 @@ def _make_scheduler(config: Config, optimizer: Optimizer) -> dict[str, Any]:
         raise UsageError(f"schedule.interval={interval!r} is not valid. Expected: 'epoch' or 'step'.")
     section = _without_interval(config.schedule)
     if locate(section.target, "schedule") is not ReduceLROnPlateau:
-        return {"scheduler": instantiate(section, "schedule", optimizer=optimizer), "interval": interval}
+        rates = _rates_by_group(config, optimizer)
+        return {"scheduler": instantiate(section, "schedule", rates, optimizer=optimizer), "interval": interval}
     scheduler = instantiate(section, "schedule", optimizer=optimizer, mode=config.mode)
     if config.monitor is None or scheduler.mode != config.mode:
         raise UsageError(
@@ -174,6 +175,15 @@ def _make_scheduler(config: Config, optimizer: Optimizer) -> dict[str, Any]:
         )
     every = config.trainer.check_val_every_n_epoch or 1
     return {"scheduler": scheduler, "interval": interval, "monitor": config.monitor, "frequency": every}
+
+
+def _rates_by_group(config: Config, optimizer: Optimizer) -> dict[str, list[float]]:
+    """OneCycleLR and CyclicLR would put their one rate in place of every group's."""
+    if not (config.param_groups.used and config.schedule and config.optimizer and config.optimizer.lr):
+        return {}
+    factors = [group["lr"] / config.optimizer.lr for group in optimizer.param_groups]
+    rates = {key: config.schedule.arguments.get(key) for key in ("max_lr", "base_lr")}
+    return {key: [rate * factor for factor in factors] for key, rate in rates.items() if isinstance(rate, int | float)}
 
 
 def _without_interval(section: Target) -> Target:

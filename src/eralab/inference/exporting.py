@@ -67,7 +67,7 @@ def export(model: Trained, output: Path) -> float:
     program.model.metadata_props["classes"] = json.dumps(spec.classes, ensure_ascii=False)
     if spec.encoding:
         program.model.metadata_props["columns"] = json.dumps(spec.encoding, ensure_ascii=False)
-    if len(spec.shape) == 3 and spec.shape[0] in (1, 3):
+    if len(spec.shape) == 3 and spec.shape[0] in (1, 3) and peak > 1:  # an image file is from 0 to 255
         program.model.metadata_props["images"] = json.dumps(_preparation(spec))
     content = program.model_proto.SerializeToString()
 

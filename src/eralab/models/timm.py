@@ -34,8 +34,10 @@ class Timm(nn.Module):
     ) -> None:
         """`options` go to timm.create_model, as drop_path_rate does."""
         super().__init__()
-        if places := [key for key in options if re.search("^pretrained_|checkpoint|cache_dir", key)]:
+        if places := [key for key in options if re.search("^pretrained_cfg|checkpoint|cache_dir", key)]:
             raise ValueError(f"{places[0]} would make every use of this run read other files. Use init_from.")
+        if taken := options.keys() & {"img_size", "in_chans", "features_only"}:
+            raise ValueError(f"{min(taken)} follows from the data and model.size, so leave it out.")
         own = _settings(name)
         if len(input_shape) != 3 or input_shape[0] not in (1, own.input_size[0]):
             raise ValueError(f"{name} takes grey or colour images, but these samples are {show(input_shape)}.")
@@ -47,6 +49,8 @@ class Timm(nn.Module):
             self.body = timm.create_model(name, pretrained=pretrained, num_classes=0, **resized | options)
         except OSError as error:
             raise RunError(f"Cannot download the weights of {name}: {error}") from None
+        except (AssertionError, KeyError) as error:  # how timm refuses an option's value
+            raise ValueError(f"timm cannot build {name} with {options}: {error!r}") from error
         self.head = nn.Linear(output_shape(self.body, (own.input_size[0], *self.size))[0], num_classes)
 
         white = 1.0 if peak <= 1 else max(peak, 255.0)
@@ -63,7 +67,8 @@ class Timm(nn.Module):
     def framing(name: str, pretrained: bool = False, **_: object) -> dict[str, Any] | None:
         """A model with this method has photos cropped and resized as it was in its pretraining."""
         own = _settings(name)
-        return {"crop": own.crop_pct, "interpolation": own.interpolation} if pretrained else None
+        crops = pretrained and own.crop_mode == "center"  # the others were evaluated on whole photos
+        return {"crop": own.crop_pct, "interpolation": own.interpolation} if crops else None
 
     def parameter_stages(self) -> list[list[nn.Parameter]]:
         """For a layer-wise decay: timm's own blocks, and then the head."""

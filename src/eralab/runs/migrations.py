@@ -33,6 +33,10 @@ def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
             callbacks[f"own_{name}"] = callbacks.pop(name)
         ours = {name: {"_target_": target, **callbacks.pop(name, {})} for name, target in CALLBACKS_OF_FORMAT_2.items()}
         callbacks = ours | callbacks
+        if isinstance(data := config.get("data"), dict) and str(data.get("_target_")).startswith("eralab."):
+            config["data"] = data | {
+                "augment": {**dict.fromkeys(["crop", "jitter", "policy"]), **data.get("augment", {})}
+            }
         if logger := config.get("logger"):
             config["logger"] = {
                 **logger,

@@ -121,7 +121,8 @@ def _cropped(image: Image.Image, size: tuple[int, int], framing: Framing) -> Ima
     """As timm's evaluation does it, with torchvision's rounding."""
     if max(image.size) > (longest := 50 * min(image.size)):  # enlarging all of a thin strip could fill the memory
         image = _centre(image, min(image.width, longest), min(image.height, longest))
-    zoom = max(math.floor(side / framing["crop"]) / length for side, length in zip(size, image.size, strict=True))
+    crop = max(framing["crop"], 0.25)  # a stranger's run could ask for any
+    zoom = max(math.floor(side / crop) / length for side, length in zip(size, image.size, strict=True))
     resized = int(image.width * zoom + 1e-6), int(image.height * zoom + 1e-6)
     return _centre(image.resize(resized, Image.Resampling[framing["interpolation"].upper()]), *size)
 
