@@ -39,6 +39,7 @@ def test_each_metric_is_scikit_learns_in_any_batches(classes, n, skew, skill, se
         scorer.add(*batch)
     ours = totals(scorer.scores(), list(map(str, range(classes))))
     theirs = by_scikit_learn(labels.numpy(), logits.double().softmax(1).numpy())
+    assert ours["loss"] == torch.nn.functional.cross_entropy(logits.double(), labels).item()
     assert {name: ours[name] for name in ours.keys() - {"n", "loss", "class_acc", "positive_class"}} == pytest.approx(
         theirs, abs=1e-6
     )

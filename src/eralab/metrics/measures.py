@@ -91,7 +91,7 @@ def all_that_apply(scores: Scores, classes: int) -> dict[str, float]:
 def totals(scores: Scores, classes: Sequence[str]) -> dict[str, Any]:
     """`acc`, `loss`, `n` and every built-in metric that applies. Unbalanced classes also get `class_acc`."""
     n, each = len(scores.labels), by_class(scores, len(classes))
-    values: dict[str, Any] = {"acc": int(scores.right.sum()) / n, "loss": float(scores.losses.mean()), "n": n}
+    values: dict[str, Any] = {"acc": int(scores.right.sum()) / n, "loss": scores.loss, "n": n}
     values |= all_that_apply(scores, len(classes))
     if len(classes) == 2:
         values["positive_class"] = classes[1]

@@ -31,8 +31,8 @@ class Scores(NamedTuple):
     def of(cls, logits: Tensor, labels: Tensor) -> Scores:
         logits, labels = logits.detach().float().cpu(), labels.long().cpu()
         exact = logits.double()  # in float32, confident answers would all tie at 1
-        norms = exact.logsumexp(1)
-        losses = norms + functional.nll_loss(exact, labels, reduction="none")
+        logs = exact.log_softmax(1)
+        norms, losses = exact.amax(1) - logs.amax(1), functional.nll_loss(logs, labels, reduction="none")
         # Of equal scores, topk might put any first, but a prediction is the argmax.
         top = logits.scatter(1, logits.argmax(1, True), math.inf).topk(min(TOP, logits.shape[1])).indices
         kept = logits if logits.shape[1] <= MOST_CLASSES else logits[:, :0]
@@ -49,6 +49,11 @@ class Scores(NamedTuple):
     @property
     def confidence(self) -> Tensor:
         return self.top_chances[:, 0]
+
+    @property
+    def loss(self) -> float:
+        """Summed in cross_entropy's order, so that a stored run's score is repeated to the last bit."""
+        return float(functional.nll_loss(-self.losses[:, None], torch.zeros_like(self.labels)))
 
     def chances(self, label: int) -> Tensor:
         """Each sample's probability of one class."""
