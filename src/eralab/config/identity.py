@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eralab.config.compose import compose, groups, parse, with_absolute_paths
-from eralab.config.schema import Config, flatten, suggest_key, usual_mode
+from eralab.config.schema import Config, flatten, has_key, suggest_key, usual_mode
 from eralab.errors import UsageError
 
 # Where a run happens, who watches it, and whether it is scored yet.
@@ -81,9 +81,9 @@ def overridden(stored: Config, overrides: Sequence[str]) -> Config:
             raise UsageError(f"{text} cannot be applied to a stored run.")
         if key not in groups():
             values[key] = override.value()
-            known = flatten(stored.replace(sections).model_dump())
+            known = stored.replace(sections).model_dump()
             is_slip = key.partition(".")[0] not in stored.model_dump()  # nothing can refer to it any more
-            if is_slip or not (text.startswith("+") or any(f"{name}.".startswith(f"{key}.") for name in known)):
+            if is_slip or not (text.startswith("+") or has_key(known, key)):
                 raise UsageError(f"Unknown key {key}. {suggest_key(key, stored.model_dump())}")
         elif key == "trainer":  # only its choice of hardware
             trainer = compose([text]).trainer

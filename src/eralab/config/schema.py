@@ -275,6 +275,11 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def has_key(values: Mapping[str, Any], key: str) -> bool:
+    """Whether a dotted key names a value or a section."""
+    return any(f"{name}.".startswith(f"{key}.") for name in flatten(values))
+
+
 def suggest_key(wrong: str, values: Mapping[str, Any]) -> str:
     """The key that is near a wrong one, if any is. The wrong one may lack its section, as `lr` does."""
     keys = [key for key in flatten(values) if not f"{key}.".startswith((f"{wrong}.", "groups.", "hydra."))]

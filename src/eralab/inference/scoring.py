@@ -36,9 +36,8 @@ if TYPE_CHECKING:
 PIECE = 256  # samples
 
 
-def _answers(model: Trained, batches: Iterable[Batch]) -> Iterator[Batch]:
+def _answers(model: Trained, batches: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
     """Logits and labels, in pieces of one size whatever the batches', so that an ensemble's members keep in step."""
-    device = model.move_to_device()
     network, waiting = model.scorer.to(device).eval(), list[Tensor]()
     for inputs, labels in batches:
         with exact():
@@ -93,7 +92,7 @@ def evaluate(models: Sequence[Trained], split: str, path: Path | None = None, ra
             samples = encoded(samples, model.spec.encoding) if model.spec.encoding else samples
             size = model.config.data.batch_size
             batches = Loader(samples, model.spec, 256 if size == "auto" else size)
-        streams.append(_answers(model, batches))
+        streams.append(_answers(model, batches, device))
     different = UsageError(f"These runs have different {split} samples. Give them all the same, with --data PATH.")
     if len(seen) > 1:
         raise different

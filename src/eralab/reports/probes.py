@@ -71,10 +71,10 @@ def curve(kind: str, scores: Scores, label: int) -> tuple[Tensor, Tensor]:
     return across[shown], up[shown]
 
 
-def calibration(scores: Scores, bins: int = BINS) -> tuple[Tensor, Tensor, Tensor]:
+def calibration(scores: Scores) -> tuple[Tensor, Tensor, Tensor]:
     """For each bin of confidence that holds samples: their mean confidence, their accuracy and their number."""
     confidence = scores.confidence
-    index = (confidence * bins).long().clamp(max=bins - 1)
+    index = (confidence * BINS).long().clamp(max=BINS - 1)
     counts = index.bincount()
     means = [(index.bincount(values) / counts)[counts > 0] for values in (confidence, scores.right.double())]
     return means[0], means[1], counts[counts > 0]

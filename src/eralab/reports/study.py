@@ -22,7 +22,7 @@ def read_study(path: Path) -> list[Entry]:
     """Its runs are looked for inside it, wherever it has been moved to."""
     with reading(path / "study.json"):
         entries = json.loads((path / "study.json").read_bytes())
-        table(entries)
+        table(entries)  # so that a damaged entry is named as such
         return [entry | {"runs": [path.joinpath(*Path(run).parts[-2:]) for run in entry["runs"]]} for entry in entries]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from eralab.arguments import Count
 from eralab.config.compose import compose, groups, hydra_session, load, parse
-from eralab.config.schema import Config, Section, Seed, flatten, suggest_key, validate
+from eralab.config.schema import Config, Section, Seed, flatten, has_key, suggest_key, validate
 from eralab.errors import UsageError, suggest
 from eralab.metrics import VALIDATION
 from eralab.runs.naming import job_name, new_path
@@ -133,17 +133,16 @@ def _check(method: Method, plain_keys: Sequence[str]) -> None:
         raise UsageError("A study tunes on one seed, so that it can be repeated. Leave seed=null out.")
     if not re.search(VALIDATION, method.objective[0]):
         raise UsageError(f"A study tunes on validation, which monitor={config.monitor} does not name.")
-    flat = flatten(known)
     for key in plain_keys:
-        exists = key in groups() or any(f"{name}.".startswith(f"{key}.") for name in flat)
+        exists = key in groups() or has_key(known, key)
         if not exists and (hint := suggest_key(key, known)):
             raise UsageError(f"{method.name} tunes {key}, which no file sets. {hint} If not, put + before it.")
     for key, values in method.space.space.items():
         if isinstance(values, list) and (not values or len({*map(repr, values)}) < len(values)):
             raise UsageError(f"{method.name} needs values for {key}, each listed once.")
     for corner in method.space.corners() if method.space.space else []:
-        if corner.keys() <= flat.keys() - groups().keys() and "${" not in repr(corner):
-            config.replace(corner)  # a hundred times quicker than composing
+        if corner.keys() <= flatten(known).keys() - groups().keys() and "${" not in repr(corner):
+            config.replace(corner)  # far quicker than composing
         else:
             compose(method.space.trial_overrides(corner))
 
