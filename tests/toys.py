@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import lightning
@@ -194,3 +195,8 @@ class Guarded(Loaders):
 class FailInTest(lightning.Callback):
     def on_test_start(self, trainer, pl_module):
         raise ZeroDivisionError("a bug in the researcher's code")
+
+
+def tested_on_one_class():
+    whole = blobs(classes=2)
+    return replace(whole, test=whole.test.subset(whole.test.labels == 0))

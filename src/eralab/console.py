@@ -103,7 +103,7 @@ def detail_lines(scores: Mapping[str, Any], prefix: str) -> list[str]:
         lines.append(
             ", ".join(f"{name} {format_metric(name, own[name])}" for name in BUILT_IN if own.get(name) is not None)
         )
-    if "positive_class" in own:
+    if own.get("positive_class") is not None:
         lines.append(f"f1, auroc and ap take {printable(str(own['positive_class']))} for the positive class.")
     if each := own.get("class_acc"):  # where plain accuracy flatters a model
         worst = ", ".join(f"{printable(name)} {each[name]:.1%}" for name in sorted(each, key=each.__getitem__)[:10])

@@ -161,3 +161,17 @@ def test_a_positive_class_that_is_the_common_one_is_pointed_out(capsys):
     out, err = capsys.readouterr()
     assert "For that of disease, list it second" in err
     assert "take healthy for the positive class" in out
+
+
+def test_a_run_that_is_extended_without_a_test_names_no_positive_class(train, capsys):
+    run = train("+data.classes=2", "trainer.max_epochs=1")
+    capsys.readouterr()
+    run.resume(["trainer.max_epochs=2", "test=false"])
+    assert "positive class" not in capsys.readouterr().out
+
+
+@pytest.mark.skipif(not HAS_REPORTS, reason="needs reports/")
+def test_a_report_leads_with_accuracy_if_the_test_set_has_no_area(train):
+    run = train("data._target_=toys.tested_on_one_class", "monitor=val/auroc", "schedule.epochs=1")
+    assert "test/auroc" not in run.summary
+    assert "</strong> test accuracy" in run.report().read_text()

@@ -145,8 +145,9 @@ def _result(summary: dict[str, Any], config: Config) -> dict[str, Any]:
             if validated
             else {}
         )
-    name = built_in(config.monitor) or "acc"
-    name = name if summary.get(f"test/{name}", 0) is not None and summary.get(f"val/{name}") is not None else "acc"
+    name, splits = built_in(config.monitor) or "acc", ["val"] if summary.get("test/acc") is None else ["val", "test"]
+    if any(summary.get(f"{split}/{name}") is None for split in splits):  # as an area is on a single class
+        name = "acc"
     title, best = "accuracy" if name == "acc" else name, summary["best_epoch"]
     val = format_metric(name, summary[f"val/{name}"])
     if summary.get("test/acc") is None:
