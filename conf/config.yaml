@@ -56,6 +56,8 @@ data:
     crop: null
     jitter: null
     policy: null
+    fill: null
+    sizes: null
 
 hydra:
   output_subdir: null # eralab writes the run's files, once it has made sure that the folder is free

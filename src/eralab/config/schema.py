@@ -73,7 +73,7 @@ class Serving(Section):
     test_fraction: Fraction | None
     folds: Annotated[int, Field(ge=2)] | None
     fold: Whole | None
-    augment: dict[str, NonNegative | int | None]
+    augment: dict[str, Any]
 
     @model_validator(mode="after")
     def fold_is_one_of_the_folds(self) -> Self:

@@ -1,13 +1,15 @@
 """Random changes to a whole batch of images, drawn anew for each sample."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from eralab.arguments import Fraction, NonNegative, Positive, Probability, Whole
+from eralab.arguments import Count, Fraction, NonNegative, Positive, Probability, Whole
 from eralab.data import colour
 
 JITTER = (colour.brighten, colour.add_contrast, colour.saturate)
@@ -17,7 +19,7 @@ MOVES = 4  # the policy's other choices: a turn, a shear, and a shift each way. 
 
 @dataclass(frozen=True)
 class Augment:
-    """Sizes are upper limits of uniform draws, in either direction. Uncovered pixels become 0."""
+    """Sizes are upper limits of uniform draws, in either direction."""
 
     shift: Whole = 0  # whole pixels
     rotation: NonNegative = 0.0  # degrees
@@ -25,16 +27,25 @@ class Augment:
     shear: NonNegative = 0.0  # degrees
     elastic: NonNegative = 0.0  # the standard deviation of a smooth displacement, in pixels
     elastic_sigma: Positive = 4.0  # how smooth: the width of its Gaussian, in pixels
-    flip: Probability = 0.0  # the chance of a left-right mirror
+    flip: Probability | Literal["alternate"] = 0.0  # the chance of a left-right mirror, or one in every other epoch
     erase: Probability = 0.0  # the chance of losing a rectangle, with sides 15% to 50% of the image's
     crop: Fraction = 0.0  # a random resized crop that loses up to this part of the area
     jitter: Fraction = 0.0  # 0.4 scales brightness, contrast and saturation by 0.6 to 1.4
     policy: Probability = 0.0  # the strength of two changes, drawn as in RandAugment (Cubuk et al., 2020)
+    fill: Literal["zeros", "reflect"] = "zeros"  # for the pixels that a move uncovers
+    sizes: Sequence[Count] = ()  # the shorter side in each of the first epochs, which small images make cheap
 
-    def __call__(self, images: Tensor, generator: torch.Generator, white: float = 255.0) -> Tensor:
-        """`images` is floating point, of shape (samples, channels, height, width)."""
+    def __call__(
+        self,
+        images: Tensor,
+        generator: torch.Generator,
+        white: float = 255.0,
+        epoch: int = 0,
+        rows: Tensor | None = None,
+    ) -> Tensor:
+        """`images` is floating point: (samples, channels, height, width). `rows` numbers them in their split."""
         if self.flip:
-            images = torch.where(_uniform(images, generator, 1, 1, 1) < self.flip, images.flip(-1), images)
+            images = torch.where(self._mirrored(images, generator, epoch, rows), images.flip(-1), images)
         drawn = self._draw_policy(images, generator) if self.policy else None
         if self.jitter or self.policy:  # first, so that uncovered pixels stay 0
             images = self._recolour(images / white, generator, drawn) * white
@@ -42,9 +53,19 @@ class Augment:
             images = self._warp(images, generator, None if drawn is None else drawn[:, len(POLICY) :, 0])
         if self.erase:
             erased = _uniform(images, generator, 1, 1) < self.erase
-            rows, columns = (_band(images, generator, size) for size in images.shape[2:])
-            images = images.masked_fill((erased & rows[:, :, None] & columns[:, None, :])[:, None], 0.0)
+            down, across = (_band(images, generator, size) for size in images.shape[2:])
+            images = images.masked_fill((erased & down[:, :, None] & across[:, None, :])[:, None], 0.0)
+        if epoch < len(self.sizes):
+            size = [round(side * self.sizes[epoch] / min(images.shape[2:])) for side in images.shape[2:]]
+            images = functional.interpolate(images, size, mode="bilinear", antialias=True)
         return images
+
+    def _mirrored(self, images: Tensor, generator: torch.Generator, epoch: int, rows: Tensor | None) -> Tensor:
+        if self.flip != "alternate":
+            return _uniform(images, generator, 1, 1, 1) < self.flip
+        # Two epochs then show each image both ways, where chance would repeat half of them (Jordan, 2024).
+        rows = torch.arange(len(images)) if rows is None else rows
+        return ((rows.to(images.device) + epoch) % 2 == 1).view(-1, 1, 1, 1)
 
     def _draw_policy(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """For each sample and change, an amount: the policy's strength, of either sign, for two, and else 0."""
@@ -92,7 +113,9 @@ class Augment:
                 x * wide + (across - 0.5) * (1 - wide) * (width - 1),
                 y * high + (up - 0.5) * (1 - high) * (height - 1),
             )
-        return functional.grid_sample(images, torch.stack([x * (2 / width), y * (2 / height)], -1), align_corners=False)
+        grid = torch.stack([x * (2 / width), y * (2 / height)], -1)
+        padding = "reflection" if self.fill == "reflect" else "zeros"
+        return functional.grid_sample(images, grid, padding_mode=padding, align_corners=False)
 
     def _blur(self, size: int, images: Tensor) -> Tensor:
         """A Gaussian blur along one axis, as a matrix whose rows have norm 1 so that noise keeps its variance."""

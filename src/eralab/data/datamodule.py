@@ -24,7 +24,7 @@ class DataModule(LightningDataModule):
         return self._loader("test", divided=False)
 
     def _loader(self, split: str, divided: bool) -> Loader:
-        if self.trainer is None:
+        if (trainer := self.trainer) is None:
             return self.data.batches(split)
-        loader = self.data.batches(split, self.trainer.strategy.root_device)
-        return replace(loader, rank=self.trainer.global_rank, ranks=self.trainer.world_size) if divided else loader
+        loader = replace(self.data.batches(split, trainer.strategy.root_device), epoch=lambda: trainer.current_epoch)
+        return replace(loader, rank=trainer.global_rank, ranks=trainer.world_size) if divided else loader

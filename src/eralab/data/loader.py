@@ -1,7 +1,7 @@
 """From compact arrays to the batches that a network takes. No Python code runs for each sample."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
@@ -80,6 +80,7 @@ class Loader:
     device: torch.device | None = None  # where the batches go, if not where the split lives
     rank: int = 0
     ranks: int = 1
+    epoch: Callable[[], int] = lambda: 0  # which some augmentations depend on
 
     def __len__(self) -> int:
         whole, left = divmod(len(self.split), self.size)
@@ -90,15 +91,15 @@ class Loader:
         home = self.split.labels.device
         device = self.device or home
         mean, std = self.spec.statistics(device)
-        order = torch.randperm(len(self.split)).to(home) if self.shuffle else None
+        order = (torch.randperm if self.shuffle else torch.arange)(len(self.split)).to(home)
         # A generator of its own keeps augmentation the same whatever else draws numbers, such as dropout.
         generator = torch.Generator(device).manual_seed(int(torch.randint(2**62, ()))) if self.augment else None
         for index in range(len(self)):
-            part = slice(index * self.size, (index + 1) * self.size if index + 1 < len(self) else None)
-            inputs, labels = self.split.gather(part if order is None else order[part])
+            rows = order[index * self.size : (index + 1) * self.size if index + 1 < len(self) else None]
+            inputs, labels = self.split.gather(rows)
             inputs = inputs.to(device).float()
             if self.augment and generator:
-                inputs = self.augment(inputs, generator, self.spec.white)
+                inputs = self.augment(inputs, generator, self.spec.white, self.epoch(), rows)
             if self.ranks > 1:
                 inputs, labels = self._own_part(inputs), self._own_part(labels)
             yield inputs.sub_(mean).div_(std), labels.to(device)

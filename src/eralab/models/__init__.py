@@ -3,6 +3,7 @@
 from eralab.models.convolution import Conv, LocallyConnected, TiledConv
 from eralab.models.layers import BatchNorm, Dense, Dropout, GlobalPool, Maxout, Merge, Pool
 from eralab.models.network import Network
+from eralab.models.whitening import Whiten
 
 __all__ = [
     "BatchNorm",
@@ -16,4 +17,5 @@ __all__ = [
     "Network",
     "Pool",
     "TiledConv",
+    "Whiten",
 ]

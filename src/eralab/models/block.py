@@ -22,17 +22,26 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "gelu": nn.GELU,
 }
 
-Init = Literal["kaiming", "xavier", "orthogonal", "zeros"] | Positive  # a number is a normal's standard deviation
+
+def identity_(weight: Tensor) -> Tensor:
+    """The first units each pass one input channel on. Any others keep their random weights."""
+    first = weight[: weight.shape[1]]
+    return nn.init.dirac_(first) if weight.ndim > 2 else nn.init.eye_(first)
+
+
+# A number is a normal's standard deviation.
+Init = Literal["kaiming", "xavier", "orthogonal", "identity", "zeros"] | Positive
 INITS: dict[str, Callable[[Tensor], Tensor]] = {
     "kaiming": nn.init.kaiming_normal_,
     "xavier": nn.init.xavier_uniform_,
     "orthogonal": nn.init.orthogonal_,
+    "identity": identity_,
     "zeros": nn.init.zeros_,
 }
 
 
 class Block(nn.Module):
-    """Computes the operation, then batch norm, the activation, pooling and dropout."""
+    """Computes the operation, then batch norm, the activation, pooling and dropout. Pooling may come first."""
 
     def __init__(
         self,
@@ -43,6 +52,7 @@ class Block(nn.Module):
         maxout: Count = 2,
         pool: Sizes | None = None,
         pool_mode: PoolMode = "max",
+        pool_first: bool = False,
         dropout: Fraction = 0.0,
         init: Init | None = None,
         regularize: bool = False,
@@ -53,13 +63,17 @@ class Block(nn.Module):
         self.signal = output_shape(operation, *shapes)
 
         steps: dict[str, Callable[[Shape], nn.Module]] = {}
+        if pool_first:
+            if not pool:
+                raise ValueError("pool_first needs a pool.")
+            steps["pool"] = partial(Pool, kernel=pool, mode=pool_mode)
         if batch_norm:
             steps["batch_norm"] = BatchNorm
         if activation == "maxout":
             steps["activation"] = partial(Maxout, size=maxout)
         elif activation:
             steps["activation"] = lambda _: ACTIVATIONS[activation]()
-        if pool:
+        if pool and not pool_first:
             steps["pool"] = partial(Pool, kernel=pool, mode=pool_mode)
             if activation and activation != "gelu" and pool_mode == "max":
                 # A maximum commutes with an activation that never falls, so pool first and activate fewer units.

@@ -12,6 +12,7 @@ from eralab.models.block import Block, Init
 from eralab.models.convolution import Conv, LocallyConnected, TiledConv
 from eralab.models.geometry import Shape
 from eralab.models.layers import BatchNorm, Dense, Dropout, GlobalPool, Merge, Pool
+from eralab.models.whitening import Whiten
 
 INPUT = "input"
 
@@ -24,6 +25,7 @@ LAYERS: dict[str, Callable[..., nn.Module]] = {
     "conv": Conv,
     "tiled": TiledConv,
     "local": LocallyConnected,
+    "whiten": Whiten,
     "pool": Pool,
     "global_pool": GlobalPool,
     "dense": Dense,
