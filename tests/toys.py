@@ -200,3 +200,22 @@ class FailInTest(lightning.Callback):
 def tested_on_one_class():
     whole = blobs(classes=2)
     return replace(whole, test=whole.test.subset(whole.test.labels == 0))
+
+
+class CountingBody(nn.Module):
+    """Its body is the same for every seed, as a pretrained one is, and counts the samples of real batches."""
+
+    seen = 0
+
+    def __init__(self, num_classes):
+        super().__init__()
+        self.body, self.head = nn.Sequential(nn.Flatten(), nn.Linear(64, 64, bias=False)), nn.Linear(64, num_classes)
+        nn.init.eye_(self.body[1].weight)
+        self.body[1].register_forward_pre_hook(self.count)
+
+    @staticmethod
+    def count(_, inputs):
+        CountingBody.seen += len(inputs[0]) if len(inputs[0]) > 2 else 0
+
+    def forward(self, x):
+        return self.head(self.body(x))

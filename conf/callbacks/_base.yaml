@@ -11,6 +11,8 @@ eras: # sets the rate by `schedule`, and rolls back to the best weights
   _target_: eralab.callbacks.eras.Eras
 early_stopping:
   _target_: eralab.callbacks.early_stopping.EarlyStopping
+features: # a frozen beginning of the network is computed once for each sample; null is off
+  _target_: eralab.callbacks.features.ReuseFeatures
 predictions: # the best epoch's answer for each validation and test sample; null is off
   _target_: eralab.callbacks.predictions.Predictions
 checkpoint: # last.ckpt, best.ckpt, metrics.csv and summary.json

@@ -2,12 +2,13 @@ import pytest
 import torch
 from torchvision.transforms.v2 import functional
 
+from eralab import UsageError
 from eralab.data import colour
 from eralab.data.augment import Augment
 from eralab.data.loader import Spec
 from eralab.mixup import CutMix
 
-from helpers import callback
+from helpers import assert_same_run, callback
 from toys import Watch
 
 
@@ -127,3 +128,31 @@ def test_cutmix_weighs_each_label_by_its_share_of_the_image():
     shares = torch.nn.functional.one_hot(seen[0].flatten(1).long(), 64).float().mean(1)
     torch.testing.assert_close(loss, torch.nn.functional.cross_entropy(logits, shares))
     assert len(shares.diagonal().unique()) > 10
+
+
+def test_a_reflected_border_leaves_no_black():
+    images = 1 + torch.rand(20, 1, 8, 8)
+    assert Augment(shift=3, rotation=20, fill="reflect")(images, torch.Generator()).min() >= 1
+
+
+def test_alternating_flips_show_each_image_both_ways_in_any_two_epochs(train):
+    train("data.augment.flip=alternate", "schedule.epochs=3", callback("Watch"))
+    first, second, third = torch.cat([inputs for inputs, _ in Watch.latest.batches]).chunk(3)
+    for one, other in ((first, second), (second, third)):
+        assert one.flip(-1).unique(dim=0).equal(other.unique(dim=0))
+    assert not first.unique(dim=0).equal(second.unique(dim=0))
+
+
+GROWING = ["model=resnet", "data.augment.sizes=[4,6]", "data.augment.flip=alternate", "schedule.epochs=3"]
+
+
+def test_training_images_grow_by_epoch_also_in_a_resumed_run(train):
+    whole = train(*GROWING, callback("Watch"))
+    assert [inputs.shape[-1] for inputs, _ in Watch.latest.batches[::6]] == [4, 6, 8]
+    assert {inputs.shape[-1] for inputs, _ in Watch.latest.val_batches} == {8}
+    assert_same_run(whole, train(*GROWING, "trainer.max_epochs=1").resume(["trainer.max_epochs=3"]))
+
+
+def test_a_model_of_one_size_refuses_growing_images(train):
+    with pytest.raises(UsageError, match=r"data.augment.sizes.*1x4x4"):
+        train("data.augment.sizes=[4]")

@@ -68,3 +68,18 @@ def test_a_layers_own_init_overrides_the_networks():
     assert a.weight.std().item() == pytest.approx(0.01, rel=0.02)
     assert b.weight.std().item() == pytest.approx((2 / 400) ** 0.5, rel=0.02)
     assert not a.bias.any()
+
+
+@pytest.mark.parametrize("layer", [CONV | {"border": "same"}, {"type": "dense", "units": 200}])
+def test_identity_passes_the_input_on_and_leaves_further_units_random(layer):
+    x = torch.randn(5, 3, 8, 8)
+    y = Network({"a": layer | {"init": "identity"}}, (3, 8, 8), 2)(x).flatten(1)
+    torch.testing.assert_close(y[:, :192], x.flatten(1))
+    assert y[:, 192:].std() > 0.1
+
+
+def test_pool_first_lets_batch_norm_see_the_pooled_values():
+    layer, x = CONV | {"pool": 2, "batch_norm": True}, torch.randn(50, 1, 8, 8)
+    early, late = (Network({"a": layer | {"pool_first": first}}, (1, 8, 8), 2)(x) for first in (True, False))
+    assert early.shape == late.shape
+    assert early.mean().abs() < 1e-5 < 0.5 < late.mean()

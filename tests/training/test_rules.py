@@ -33,6 +33,12 @@ def test_a_curve_moves_on_every_optimizer_step(train, name, schedule, accumulate
     assert Watch.latest.rates == pytest.approx([3e-4 * schedule.curve(step, steps) for step in range(steps)])
 
 
+def test_cosine_gives_each_era_a_curve_of_its_own(train):
+    train("schedule=cosine", "schedule.epochs=[1,2]", WATCH)
+    curves = [Cosine(1).curve(step, steps) for steps in (6, 12) for step in range(steps)]
+    assert Watch.latest.rates == pytest.approx([3e-4 * factor for factor in curves])
+
+
 def test_eras_move_the_rate_once_an_epoch(train):
     run = train("schedule.epochs=[2,2]", "trainer.accumulate_grad_batches=3", WATCH)
     rates = [3e-4, 2.85e-4, 3e-5, 2.85e-5]

@@ -12,7 +12,7 @@ from eralab import UsageError
 
 from files import as_folders, samples
 from helpers import TOY, assert_same_run, callback, finish, weights
-from toys import Watch
+from toys import CountingBody, Watch
 
 FROZEN = ["freeze.layers=[fc1]", "freeze.until_era=1", "schedule.epochs=[2,2]", "+model.layers.fc1.batch_norm=true"]
 
@@ -45,6 +45,26 @@ def test_frozen_layers_and_their_statistics_hold_still_until_their_era(train):
     assert_same_run(whole, short.resume(["trainer.max_epochs=4"]))
     with pytest.raises(UsageError, match="last era is 0"):
         train(*FROZEN, "schedule.epochs=2")
+
+
+@pytest.mark.parametrize("more", [[], ["data.augment.shift=1"], ["trainer.precision=bf16-mixed"]])
+def test_reusing_frozen_features_changes_no_result(train, more):
+    torch.testing.assert_close(
+        weights(train(*FROZEN, *more)), weights(train(*FROZEN, *more, "callbacks.features=null"))
+    )
+
+
+def test_a_frozen_body_sees_each_sample_once_however_many_epochs_and_seeds(train):
+    options = ["~model.layers", "model._target_=toys.CountingBody", "freeze.layers=[body]", "test=false"]
+    counts = []
+    for more in (["callbacks.features=null"], [], ["seed=1"]):
+        CountingBody.seen = 0
+        train(*options, "schedule.epochs=4", "callbacks.predictions=null", callback("Watch"), *more)
+        counts.append(CountingBody.seen)
+    samples = sum(len(labels) for _, labels in Watch.latest.batches + Watch.latest.val_batches) // 4
+    assert counts[0] == 4 * samples
+    assert samples <= counts[1] < samples + 16  # a last batch is filled up
+    assert counts[2] == 0
 
 
 def test_two_ranks_thaw_as_one_process_does(train, start):

@@ -105,16 +105,20 @@ class Eras(LateCallback):
             group["lr"] = rate * self.factor
 
     def _curve(self, trainer: Trainer, step: int) -> float:
+        state, before = self.state, 0
         if math.isinf(trainer.num_training_batches):
+            if self.schedule.restarts and len(state.lengths) > 1:
+                raise UsageError("A curve for each era needs a training loader that has a length.")
             done, steps = trainer.global_step, math.inf
         else:
             each_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-            done, steps = self.state.epoch * each_epoch + step, self.state.max_epochs * each_epoch
+            first, end = (state.era_start, state.era_end) if self.schedule.restarts else (0, state.max_epochs)
+            before, done, steps = first * each_epoch, state.epoch * each_epoch + step, end * each_epoch
         if trainer.max_steps > 0:
             steps = min(steps, trainer.max_steps)
         if math.isinf(steps) and self.schedule.fitted:
             raise UsageError("This schedule needs to know the number of steps. Set +trainer.max_steps=N.")
-        return self.schedule.curve(min(done, steps - 1), steps)  # type: ignore[arg-type]
+        return self.schedule.curve(min(done, steps - 1) - before, max(steps - before, 1))  # type: ignore[arg-type]
 
     def _roll_back(self, trainer: Trainer) -> None:
         """The rate stays as it is, and every epoch's start sets the momentum anew."""

@@ -56,7 +56,7 @@ class Augment:
             down, across = (_band(images, generator, size) for size in images.shape[2:])
             images = images.masked_fill((erased & down[:, :, None] & across[:, None, :])[:, None], 0.0)
         if epoch < len(self.sizes):
-            size = [round(side * self.sizes[epoch] / min(images.shape[2:])) for side in images.shape[2:]]
+            size = resized(images.shape[2:], self.sizes[epoch])
             images = functional.interpolate(images, size, mode="bilinear", antialias=True)
         return images
 
@@ -123,6 +123,10 @@ class Augment:
         # The floor keeps far tails from becoming denormal numbers, which are slow.
         weights = (-0.5 * ((places[:, None] - places) / self.elastic_sigma) ** 2).clamp(min=-30).exp()
         return functional.normalize(weights)
+
+
+def resized(sides: Sequence[int], shorter: int) -> list[int]:
+    return [round(side * shorter / min(sides)) for side in sides]
 
 
 def _uniform(images: Tensor, generator: torch.Generator, *size: int) -> Tensor:

@@ -21,6 +21,7 @@ from eralab.classifier import Classifier
 from eralab.config.instantiate import as_partial, instantiate, locate
 from eralab.config.schema import Config, Ramp, Target
 from eralab.console import printable
+from eralab.data.augment import resized
 from eralab.data.loader import Spec
 from eralab.errors import UsageError
 from eralab.factory.callbacks import skip_idle_hooks
@@ -28,7 +29,10 @@ from eralab.factory.metrics import build_metrics, names_metrics
 from eralab.factory.network import build_network, load_first_weights, sizes
 from eralab.metrics import built_in
 from eralab.metrics.measures import UNBALANCED
+from eralab.models.block import output_shape
 from eralab.models.description import count_parameters, describe
+from eralab.models.geometry import show
+from eralab.models.timm import Timm
 from eralab.optim import Plateau
 from eralab.optim.groups import parameter_groups
 from eralab.optim.objective import balanced_weights
@@ -105,6 +109,7 @@ def _wrap(run: ActiveRun, trainer: Trainer, network: nn.Module) -> Classifier:
     config, schedule = run.config, build_schedule(run.config)
     if config.tta.used and len(run.data.spec.shape) != 3:
         raise UsageError("Test-time augmentation needs images.")
+    _check_sizes(run, network)
     if config.module and config.module.arguments.get("class_weights") == "balanced" and not run.data.spec.counts:
         run.data.count_classes()
     module = build_classifier(config, network, run.data.spec)
@@ -125,6 +130,23 @@ def _wrap(run: ActiveRun, trainer: Trainer, network: nn.Module) -> Classifier:
     if isinstance(schedule, Plateau) and config.monitor is None:
         raise UsageError("schedule=plateau needs a monitor.")
     return module
+
+
+def _check_sizes(run: ActiveRun, network: nn.Module) -> None:
+    augment, shape = getattr(run.data, "augment", None), run.data.spec.shape
+    if not (augment and augment.sizes):
+        return
+    if isinstance(network, Timm):
+        raise UsageError("This model would enlarge the images of data.augment.sizes again. Set model.size instead.")
+    for size in set(augment.sizes):
+        smaller = (shape[0], *resized(shape[1:], size))
+        try:
+            output_shape(network, smaller)
+        except RuntimeError:
+            raise UsageError(
+                f"data.augment.sizes would give the model {show(smaller)} images, which it cannot take. "
+                "It needs global pooling before its dense layers, and room for all its windows."
+            ) from None
 
 
 def _warn_of_a_common_positive_class(run: ActiveRun) -> None:

@@ -9,12 +9,14 @@ from pydantic import Field
 from eralab.arguments import Count, Fraction, Positive, Probability
 
 Shrink = Annotated[float, Field(gt=0, le=1)]
+Lengths = Annotated[Sequence[Count], Field(min_length=1)]
 
 
 class Schedule:
     """One era at a constant rate. Subclasses override `decay`, which acts between epochs, or `curve`."""
 
     fitted = False  # true if the rate depends on the run's length; such a run is not stopped early or extended
+    restarts = False  # true if `curve` spans each era, and not the whole run
 
     def __init__(self, epochs: Count) -> None:
         self.eras: Sequence[int] = [epochs]
@@ -72,12 +74,16 @@ class Plateau(Schedule):
 
 
 class Cosine(Schedule):
-    """Rises in a line over the `warmup` fraction of the steps, then falls along half a cosine towards `final`."""
+    """Rises in a line over the `warmup` fraction of the steps, then falls along half a cosine towards `final`.
 
-    fitted = True
+    Several `epochs` make an era of each, with a curve of its own.
+    """
 
-    def __init__(self, epochs: Count, warmup: Fraction = 0.05, final: Probability = 0.0) -> None:
-        super().__init__(epochs)
+    fitted = restarts = True
+
+    def __init__(self, epochs: Count | Lengths, warmup: Fraction = 0.05, final: Probability = 0.0) -> None:
+        self.eras = [epochs] if isinstance(epochs, int) else epochs
+        self.factors = [1.0] * len(self.eras)
         self.warmup, self.final = warmup, final
 
     def curve(self, step: int, steps: int) -> float:

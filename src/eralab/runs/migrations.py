@@ -14,6 +14,7 @@ CALLBACKS_OF_FORMAT_2 = {
     "history": "eralab.callbacks.history.History",
     "eras": "eralab.callbacks.eras.Eras",
     "early_stopping": "eralab.callbacks.early_stopping.EarlyStopping",
+    "features": "eralab.callbacks.features.ReuseFeatures",
     "predictions": "eralab.callbacks.predictions.Predictions",
     "checkpoint": "eralab.callbacks.checkpoint.Checkpoint",
     "progress": "eralab.callbacks.progress.Progress",
@@ -35,7 +36,7 @@ def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
         callbacks = ours | callbacks
         if isinstance(data := config.get("data"), dict) and str(data.get("_target_")).startswith("eralab."):
             config["data"] = data | {
-                "augment": {**dict.fromkeys(["crop", "jitter", "policy"]), **data.get("augment", {})}
+                "augment": {**dict.fromkeys(["crop", "jitter", "policy", "fill", "sizes"]), **data.get("augment", {})}
             }
         if logger := config.get("logger"):
             config["logger"] = {

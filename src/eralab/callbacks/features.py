@@ -1,0 +1,51 @@
+"""Lets a Classifier compute the frozen beginning of its network once for each sample, and not once an epoch."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+from eralab.classifier import Classifier
+from eralab.models.features import FeatureCache
+
+STEPS = ("forward", "training_step", "validation_step")
+
+
+class ReuseFeatures(Callback):
+    """It stands aside for a module with steps of its own, which may read the layers that would be skipped."""
+
+    def __init__(self) -> None:
+        self.cache: FeatureCache | None = None
+        self.step = ExitStack()
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self.searched = False
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        if not (self.cache.valid if self.cache else self.searched):
+            self.cache, self.searched = _find_cache(trainer, pl_module, batch), True
+        if self.cache:
+            augments = getattr(trainer.train_dataloader, "augment", None)
+            self.step.enter_context(self.cache.serving(keep=not augments))
+
+    def on_validation_batch_start(self, *_: Any, **__: Any) -> None:
+        if self.cache and self.cache.valid:
+            self.step.enter_context(self.cache.serving())
+
+    def _end_step(self, *_: Any, **__: Any) -> None:
+        self.step.close()
+
+    on_train_batch_end = on_validation_batch_end = on_exception = _end_step
+
+
+def _find_cache(trainer: Trainer, module: Any, batch: Any) -> FeatureCache | None:
+    if not isinstance(module, Classifier) or any(is_overridden(name, module, Classifier) for name in STEPS):
+        return None
+    network, inputs = module.network, module.unpack(batch)[0]
+    frozen = not all(weight.requires_grad for weight in network.parameters())
+    if not frozen or network._compiled_call_impl or inputs.dtype != torch.float32 or inputs.requires_grad:
+        return None
+    with trainer.precision_plugin.forward_context():
+        return FeatureCache.of(network, inputs)
