@@ -40,7 +40,7 @@ data:
   normalize: standard # standard (by the training split's mean and deviation), unit (0 to 1), none or {mean, std}
   split_seed: 0 # splits, folds and fractions follow this, never `seed`
   fraction: 1.0 # train on this part of each class
-  val_fraction: null # of the training samples, for a split that the data lacks; null is a tenth
+  val_fraction: null # of the training samples, for a split that the data lacks; null is a tenth, and 0 trains on all
   test_fraction: null # 0 is no test
   folds: null # cross-validation: how many folds, and which one validates
   fold: null

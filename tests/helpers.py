@@ -31,12 +31,13 @@ BUSY = [
     "module.ema=0.9",
 ]
 SHIPPED = {
-    "model": "alexnet deep_cnn lenet5 lenet5_classic logreg mlp quick_cnn resnet tiled_cnn timm tiny_cnn tiny_mlp",
+    "model": "alexnet deep_cnn lenet5 lenet5_classic logreg mlp quick_cnn resnet tiled_cnn timm tiny_cnn tiny_mlp "
+    "whitened_cnn",
     "optimizer": "adadelta adagrad adam adamw muon rmsprop sgd",
     "schedule": "constant cosine eras one_cycle plateau step",
     "module": "cutmix default mixup",
     "callbacks": "default none",
-    "experiment": "alexnet fashion_best lenet5_classic mnist_best speedrun yann_lenet5 yann_mlp",
+    "experiment": "alexnet cifar10_fast fashion_best lenet5_classic mnist_best speedrun yann_lenet5 yann_mlp",
     "debug": "one_batch overfit profile",
 }
 

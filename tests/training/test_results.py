@@ -13,7 +13,7 @@ from eralab.data.datamodule import DataModule
 from eralab.data.loader import Data
 from eralab.hardware import best_precision
 
-from helpers import BUSY, TOY, assert_same_run, callback, checkpoint, same, weights
+from helpers import BUSY, HAS_REPORTS, TOY, assert_same_run, callback, checkpoint, same, weights
 from toys import Watch, blobs
 
 
@@ -131,3 +131,16 @@ def test_a_gpu_is_used_by_default_and_holds_the_data():
 @pytest.mark.gpu
 def test_a_step_never_waits_for_the_gpu():
     assert eralab.train([*TOY[:4], *BUSY, "module.max_norm=3", callback("ForbidWaits")]).summary["status"] == "finished"
+
+
+def test_a_frozen_recipe_trains_on_every_sample_and_is_tested_as_usual(train):
+    held = train(callback("Watch"))
+    samples = sum(len(labels) for _, labels in Watch.latest.batches + Watch.latest.val_batches)
+    watched = ["callbacks.visualizer.every=1", "report=true"] if HAS_REPORTS else []
+    whole = train("data.val_fraction=0", "monitor=null", callback("Watch"), *watched)
+    assert sum(len(labels) for _, labels in Watch.latest.batches) == samples
+    assert whole.summary["val/acc"] is None
+    assert whole.evaluate()["n"] == held.evaluate()["n"]
+    assert whole.evaluate()["acc"] == whole.summary["test/acc"] > 0.5
+    with pytest.raises(eralab.UsageError, match=r"nothing is validated\. Set monitor=null"):
+        train("data.val_fraction=0")

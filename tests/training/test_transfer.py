@@ -74,6 +74,17 @@ def test_two_ranks_thaw_as_one_process_does(train, start):
     torch.testing.assert_close(weights("two"), weights(train(*options)), atol=1e-5, rtol=0)
 
 
+def test_finetune_fits_a_head_and_then_thaws_the_body_under_the_best_one():
+    as_folders("set", *samples(60, (3, 32, 32)))
+    small = ["model.name=test_resnet", "model.pretrained=false", "model.size=32", "report=false"]
+    run = eralab.train(["experiment=finetune", "data.path=set", *small, "schedule.epochs=[3,1]", callback("Watch")])
+    starts, ends = ([state for state, _ in states] for states in (Watch.latest.starts, Watch.latest.ends))
+    parts = [{key.split(".")[1] for key in a if not a[key].equal(b[key])} for a, b in zip(starts, ends, strict=True)]
+    assert parts == [{"head"}] * 3 + [{"head", "body"}]
+    best = max(run.metrics[:3], key=lambda row: (row["val/acc"], -row["val/loss"]))
+    torch.testing.assert_close(starts[3], ends[best["epoch"]])
+
+
 def test_a_timm_model_gets_its_own_size_and_normalisation():
     inputs, labels = samples(24, (3, 200, 180))
     as_folders("set", inputs, labels)

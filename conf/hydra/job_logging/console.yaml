@@ -14,4 +14,8 @@ root:
 loggers:
   hydra: # which would list each job of a sweep
     level: WARNING
+  httpx2: # which would list each request for pretrained weights
+    level: WARNING
+  timm:
+    level: WARNING
 disable_existing_loggers: false

@@ -69,7 +69,7 @@ class Serving(Section):
     shuffle: bool
     normalize: Literal["standard", "unit", "none"] | Statistics
     fraction: Part
-    val_fraction: Annotated[float, Field(gt=0, lt=1)] | None
+    val_fraction: Fraction | None
     test_fraction: Fraction | None
     folds: Annotated[int, Field(ge=2)] | None
     fold: Whole | None
@@ -79,6 +79,8 @@ class Serving(Section):
     def fold_is_one_of_the_folds(self) -> Self:
         if (self.folds is None) != (self.fold is None) or (self.fold or 0) >= (self.folds or 1):
             raise ValueError("Set both data.folds=K and data.fold, from 0 to K - 1.")
+        if self.folds and self.val_fraction == 0:
+            raise ValueError("data.folds holds a fold out for validation, so data.val_fraction cannot be 0.")
         if (self.val_fraction or 0) + (self.test_fraction or 0) >= 1:
             raise ValueError("data.val_fraction and data.test_fraction leave nothing to train on.")
         return self

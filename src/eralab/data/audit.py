@@ -12,12 +12,11 @@ NEARLY_PERFECT = 0.98
 def class_lines(dataset: Dataset) -> list[str]:
     counts = dataset.train.labels.bincount(minlength=len(dataset.classes)).tolist()
     listed = [f"{name} {count:,}" for name, count in zip(dataset.classes, counts, strict=True)]
-    commonest = counts.index(max(counts))
-    chance = float((dataset.splits["val"].labels == commonest).double().mean())
-    return [
-        f"Training samples by class: {some(listed, 12)}.",
-        f"Always guessing {dataset.classes[commonest]} scores {chance:.1%} on validation.",
-    ]
+    lines, commonest = [f"Training samples by class: {some(listed, 12)}."], counts.index(max(counts))
+    if dataset.val:
+        chance = float((dataset.val.labels == commonest).double().mean())
+        lines.append(f"Always guessing {dataset.classes[commonest]} scores {chance:.1%} on validation.")
+    return lines
 
 
 def gap_lines(rows: Array, encoding: Encoding) -> list[str]:

@@ -245,6 +245,9 @@ class Dataset:
     def completed(self, seed: int, val_fraction: float | None = None, test_fraction: float | None = None) -> Dataset:
         """With any missing split drawn from the training samples. The fractions are of all those samples."""
         whole = replace(self, test=None) if test_fraction == 0 else self
+        if val_fraction == 0 and self.val:
+            note = f"The {len(self.val):,} validation samples train too, by data.val_fraction=0."
+            whole = replace(whole, train=self._pooled, val=None, notes=[*self.notes, note])
         for name, asked in (("test", test_fraction), ("val", val_fraction)):
             if asked and name in whole.splits:
                 raise UsageError(f"The data has a {name} split of its own, so data.{name}_fraction would be ignored.")

@@ -222,7 +222,9 @@ def _check_loaders(
     default_data = config.data.target == "eralab.data.mnist" and not (run.job.typed("data") or run.job.resuming)
     if default_data and is_overridden("train_dataloader", module):
         raise UsageError(f"{name} has its own train_dataloader, which the default data would replace. Add data=none.")
-    validates = has("validation", "val") and trainer.limit_val_batches != 0
+    validates = (
+        has("validation", "val") and (datamodule is None or run.data.has("val")) and trainer.limit_val_batches != 0
+    )
     if not validates and config.monitor and config.monitor.startswith("val"):
         raise UsageError(
             f"monitor={config.monitor}, but nothing is validated. Set monitor=null to keep the last weights."

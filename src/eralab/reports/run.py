@@ -71,6 +71,8 @@ class RunReport:
         )
         try:
             looking = Inspection(model.network, data or own_data(model))
+            if not looking.data.has("val"):
+                raise UsageError("This run has no validation samples.")
         except (UsageError, RunError) as error:
             self.notes.append(f"The figures that need the data are left out. {error}")
             return

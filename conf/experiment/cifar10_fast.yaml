@@ -1,0 +1,31 @@
+# @package _global_
+# CIFAR-10 in few operations. It uses test-time augmentation.
+defaults:
+  - override /data: cifar10
+  - override /model: whitened_cnn
+  - override /optimizer: muon
+  - override /schedule: cosine
+
+data:
+  batch_size: 500
+  augment:
+    shift: 2
+    fill: reflect
+    flip: alternate
+    sizes: [18, 18, 18, 18, 26, 26, 26, 26] # the last epochs have the full 32
+module:
+  label_smoothing: 0.2
+optimizer:
+  lr: 0.015
+  betas: [0.7, 0.99]
+  weight_decay: 0.2
+  iterations: 3
+param_groups:
+  factors: {out: 0.3}
+schedule:
+  epochs: 11
+  warmup: 0.03
+trainer:
+  check_val_every_n_epoch: ${schedule.epochs} # the rate ends at 0, so no earlier epoch is better
+tta:
+  flip: true
