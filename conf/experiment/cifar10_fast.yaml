@@ -12,7 +12,7 @@ data:
     shift: 2
     fill: reflect
     flip: alternate
-    sizes: [18, 18, 18, 18, 26, 26, 26, 26] # the last epochs have the full 32
+    sizes: [18, 26] # and then the full 32
 module:
   label_smoothing: 0.2
 optimizer:

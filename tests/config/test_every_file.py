@@ -15,6 +15,10 @@ from eralab.data import mnist
 from helpers import HAS_REPORTS, ROOT, shipped
 
 SHORT = ["data.fraction=0.04", "data.batch_size=50", "trainer.limit_val_batches=10", "test=false", "report=false"]
+SMALLER = {
+    "model=timm": ["model.name=test_resnet", "model.size=32", "optimizer=adam", "optimizer.lr=0.01"],
+    "model=whitened_cnn": [*(f"model.layers.{name}.filters=24" for name in ("a1", "b1", "c1")), "optimizer=muon"],
+}
 
 
 def choices(*names):
@@ -29,10 +33,7 @@ def test_every_file_is_valid_yaml():
 @pytest.mark.parametrize("choice", choices("model"))
 def test_every_model_learns_digits_and_can_be_reported_and_exported(choice):
     epochs = 4 if choice in ("model=logreg", "model=resnet") else 2
-    small = ["model.name=test_resnet", "model.size=32", "optimizer=adam", "optimizer.lr=0.01"] * (
-        choice == "model=timm"
-    )
-    run = eralab.train([*SHORT, choice, *small, f"trainer.max_epochs={epochs}"])
+    run = eralab.train([*SHORT, choice, *SMALLER.get(choice, []), f"trainer.max_epochs={epochs}"])
     assert run.summary["val/acc"] > 0.6
 
     if HAS_REPORTS:

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torchvision.transforms.v2 import functional
 
-from eralab import UsageError
+import eralab
 from eralab.data import colour
 from eralab.data.augment import Augment
 from eralab.data.loader import Spec
@@ -143,16 +143,30 @@ def test_alternating_flips_show_each_image_both_ways_in_any_two_epochs(train):
     assert not first.unique(dim=0).equal(second.unique(dim=0))
 
 
-GROWING = ["model=resnet", "data.augment.sizes=[4,6]", "data.augment.flip=alternate", "schedule.epochs=3"]
+GROWING = ["model=resnet", "data.augment.sizes=[4,6]", "data.augment.flip=alternate", "schedule=cosine"]
 
 
-def test_training_images_grow_by_epoch_also_in_a_resumed_run(train):
-    whole = train(*GROWING, callback("Watch"))
-    assert [inputs.shape[-1] for inputs, _ in Watch.latest.batches[::6]] == [4, 6, 8]
+@pytest.mark.parametrize("sizes", [[8], [4, 8], [4, 6, 8], [4, 4, 6, 6, 8, 8]])
+def test_training_images_grow_to_their_full_size_in_a_run_of_any_length(train, sizes):
+    train(*GROWING, f"schedule.epochs={len(sizes)}", callback("Watch"))
+    assert [inputs.shape[-1] for inputs, _ in Watch.latest.batches[::6]] == sizes
     assert {inputs.shape[-1] for inputs, _ in Watch.latest.val_batches} == {8}
-    assert_same_run(whole, train(*GROWING, "trainer.max_epochs=1").resume(["trainer.max_epochs=3"]))
 
 
-def test_a_model_of_one_size_refuses_growing_images(train):
-    with pytest.raises(UsageError, match=r"data.augment.sizes.*1x4x4"):
-        train("data.augment.sizes=[4]")
+def test_sizes_and_flips_go_on_in_a_resumed_run(train):
+    with pytest.raises(ZeroDivisionError):
+        train(*GROWING, "schedule.epochs=3", callback("Trip", epoch=1), folder="cut")
+    assert_same_run(eralab.Run("cut", trust=True).resume(), train(*GROWING, "schedule.epochs=3"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("model=mlp", "1x4x4 images, which it cannot take"),
+        ("schedule=eras", "needs a fixed number of epochs"),
+        ("data.augment.sizes=[4,8]", "below the images' 8 pixels"),
+    ],
+)
+def test_growing_images_are_refused_where_they_cannot_work(train, change, message):
+    with pytest.raises(eralab.UsageError, match=message):
+        train(*GROWING, change)

@@ -1,8 +1,10 @@
+from copy import deepcopy
+
 import pytest
 import torch
 from torch import nn
 
-from eralab.models import features
+from eralab.models import Whiten, features
 from eralab.models.features import FeatureCache
 
 
@@ -114,10 +116,35 @@ def test_a_hook_on_a_frozen_layer_sees_the_real_batch():
 
 
 def test_past_the_memory_limit_samples_are_computed_again(monkeypatch):
-    monkeypatch.setattr(features, "MOST_BYTES", 5 * 8 * 4)
+    monkeypatch.setattr(features, "MOST_BYTES", 5 * (8 * 4 + features.ENTRY_BYTES))
     network, x = chain(), torch.randn(10, 4)
     expected, cache = network(x), FeatureCache.of(network, x[:5])
     with cache.serving():
         network(x[:5]), network(x[5:])
         torch.testing.assert_close(network(x), expected)
     assert len(cache.known) == 5
+
+
+class Moody(nn.Module):
+    def forward(self, x):
+        return x * (2 if self.training else 1)
+
+
+def test_a_layer_that_differs_in_validation_is_not_cached():
+    network = chain(Moody())
+    assert FeatureCache.of(network, torch.randn(5, 4)).last is network[0]
+
+
+def test_a_copy_made_during_a_step_uses_its_own_weights():
+    network, x = chain(), torch.randn(5, 4)
+    with FeatureCache.of(network, x).serving():
+        copy = deepcopy(network)
+    nn.init.zeros_(copy[-1].weight)
+    assert copy(x).equal(copy[-1].bias.expand(5, 3))
+
+
+def test_whitening_is_set_by_the_whole_first_batch_also_before_frozen_layers():
+    x, alone = torch.randn(9, 1, 3), Whiten((1, 3))
+    network = nn.Sequential(Whiten((1, 3)), nn.Flatten(), frozen(nn.Linear(8, 8)), nn.Linear(8, 3))
+    assert FeatureCache.of(network, x)
+    assert alone(x).equal(network[0](x))

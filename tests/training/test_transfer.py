@@ -63,8 +63,8 @@ def test_a_frozen_body_sees_each_sample_once_however_many_epochs_and_seeds(train
         counts.append(CountingBody.seen)
     samples = sum(len(labels) for _, labels in Watch.latest.batches + Watch.latest.val_batches) // 4
     assert counts[0] == 4 * samples
-    assert samples <= counts[1] < samples + 16  # a last batch is filled up
-    assert counts[2] == 0
+    assert counts[2] == 16  # the batch with which the frozen beginning is found
+    assert samples <= counts[1] - counts[2] < samples + 16  # a last batch is filled up
 
 
 def test_two_ranks_thaw_as_one_process_does(train, start):

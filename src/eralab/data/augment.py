@@ -33,7 +33,7 @@ class Augment:
     jitter: Fraction = 0.0  # 0.4 scales brightness, contrast and saturation by 0.6 to 1.4
     policy: Probability = 0.0  # the strength of two changes, drawn as in RandAugment (Cubuk et al., 2020)
     fill: Literal["zeros", "reflect"] = "zeros"  # for the pixels that a move uncovers
-    sizes: Sequence[Count] = ()  # the shorter side in each of the first epochs, which small images make cheap
+    sizes: Sequence[Count] = ()  # shorter sides to grow through, since small images make the first epochs cheap
 
     def __call__(
         self,
@@ -55,10 +55,14 @@ class Augment:
             erased = _uniform(images, generator, 1, 1) < self.erase
             down, across = (_band(images, generator, size) for size in images.shape[2:])
             images = images.masked_fill((erased & down[:, :, None] & across[:, None, :])[:, None], 0.0)
-        if epoch < len(self.sizes):
-            size = resized(images.shape[2:], self.sizes[epoch])
-            images = functional.interpolate(images, size, mode="bilinear", antialias=True)
         return images
+
+    def shrunk(self, images: Tensor, epoch: int, epochs: int) -> Tensor:
+        """Each of `sizes`, and then the full size, has an equal share of the epochs. The last epoch is always full."""
+        if epoch + 1 >= epochs or (stage := epoch * (len(self.sizes) + 1) // epochs) >= len(self.sizes):
+            return images
+        size = resized(images.shape[2:], self.sizes[stage])
+        return functional.interpolate(images, size, mode="bilinear", antialias=True)
 
     def _mirrored(self, images: Tensor, generator: torch.Generator, epoch: int, rows: Tensor | None) -> Tensor:
         if self.flip != "alternate":

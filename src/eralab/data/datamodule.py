@@ -26,5 +26,6 @@ class DataModule(LightningDataModule):
     def _loader(self, split: str, divided: bool) -> Loader:
         if (trainer := self.trainer) is None:
             return self.data.batches(split)
-        loader = replace(self.data.batches(split, trainer.strategy.root_device), epoch=lambda: trainer.current_epoch)
+        loader = self.data.batches(split, trainer.strategy.root_device)
+        loader = replace(loader, progress=lambda: (trainer.current_epoch, trainer.max_epochs or -1))
         return replace(loader, rank=trainer.global_rank, ranks=trainer.world_size) if divided else loader

@@ -80,7 +80,7 @@ class Loader:
     device: torch.device | None = None  # where the batches go, if not where the split lives
     rank: int = 0
     ranks: int = 1
-    epoch: Callable[[], int] = lambda: 0  # which some augmentations depend on
+    progress: Callable[[], tuple[int, int]] = lambda: (0, 1)  # the epoch, and how many there are, for augmentation
 
     def __len__(self) -> int:
         whole, left = divmod(len(self.split), self.size)
@@ -94,12 +94,14 @@ class Loader:
         order = (torch.randperm if self.shuffle else torch.arange)(len(self.split)).to(home)
         # A generator of its own keeps augmentation the same whatever else draws numbers, such as dropout.
         generator = torch.Generator(device).manual_seed(int(torch.randint(2**62, ()))) if self.augment else None
+        epoch, epochs = self.progress()
         for index in range(len(self)):
             rows = order[index * self.size : (index + 1) * self.size if index + 1 < len(self) else None]
             inputs, labels = self.split.gather(rows)
             inputs = inputs.to(device).float()
             if self.augment and generator:
-                inputs = self.augment(inputs, generator, self.spec.white, self.epoch(), rows)
+                inputs = self.augment(inputs, generator, self.spec.white, epoch, rows)
+                inputs = self.augment.shrunk(inputs, epoch, epochs)
             if self.ranks > 1:
                 inputs, labels = self._own_part(inputs), self._own_part(labels)
             yield inputs.sub_(mean).div_(std), labels.to(device)

@@ -37,7 +37,7 @@ from eralab.optim import Plateau
 from eralab.optim.groups import parameter_groups
 from eralab.optim.objective import balanced_weights
 from eralab.runs.active import ActiveRun
-from eralab.runs.length import build_schedule
+from eralab.runs.length import build_schedule, max_epochs
 
 
 def build_module(run: ActiveRun, trainer: Trainer, datamodule: LightningDataModule | None) -> LightningModule:
@@ -136,9 +136,14 @@ def _check_sizes(run: ActiveRun, network: nn.Module) -> None:
     augment, shape = getattr(run.data, "augment", None), run.data.spec.shape
     if not (augment and augment.sizes):
         return
+    schedule = build_schedule(run.config)
+    if (schedule and not schedule.fitted) or max_epochs(run.config) == -1:
+        raise UsageError("data.augment.sizes needs a fixed number of epochs, as under schedule=cosine or one_cycle.")
     if isinstance(network, Timm):
         raise UsageError("This model would enlarge the images of data.augment.sizes again. Set model.size instead.")
-    for size in set(augment.sizes):
+    for size in augment.sizes:
+        if size >= min(shape[1:]):
+            raise UsageError(f"data.augment.sizes has {size}, but must stay below the images' {min(shape[1:])} pixels.")
         smaller = (shape[0], *resized(shape[1:], size))
         try:
             output_shape(network, smaller)

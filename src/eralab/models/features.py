@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from types import MethodType
 from typing import Any
 from unittest.mock import patch
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from eralab.models.block import evaluating
 
 MOST_BYTES = 2**31  # of features; further samples are computed each time
+ENTRY_BYTES = 1000  # that a sample costs beside its features
 
 # One set of features at a time, by what made them. It outlives a run, so that a sweep's seeds share it.
 _features: dict[bytes, dict[int, Tensor]] = {}
@@ -38,7 +40,7 @@ class FeatureCache:
     @classmethod
     def of(cls, network: nn.Module, example: Tensor) -> FeatureCache | None:
         """None unless the network has such a layer."""
-        layers = _frozen_beginning(network, example[:1].expand(2, *example.shape[1:]).clone())
+        layers = _frozen_beginning(network, example.clone())
         for count in range(len(layers), 0, -1):
             cache, frozen = cls(network, layers[count - 1], example), nn.ModuleList(layers[:count])
             if list(frozen.parameters()) and cache._separates():
@@ -56,12 +58,14 @@ class FeatureCache:
         """While this lasts, the network's calls use the features at hand. With `keep`, new ones are added."""
         forward = self.network.forward
 
-        def from_features(x: Tensor) -> Any:
+        def from_features(network: nn.Module, x: Tensor) -> Any:
+            if network is not self.network:  # someone has made a deep copy in the meantime
+                return type(network).forward(network, x)
             if _kind(x) != self.kind or any(part._forward_hooks for part in self.frozen.modules()):
                 return forward(x)
             return self._finish(forward, self._look_up(forward, x, keep))
 
-        with patch.object(self.network, "forward", from_features):
+        with patch.object(self.network, "forward", MethodType(from_features, self.network)):
             yield
 
     def _look_up(self, forward: Callable[[Tensor], Any], x: Tensor, keep: bool) -> Tensor:
@@ -72,11 +76,12 @@ class FeatureCache:
         for start in range(0, len(missing), self.batch_size):
             rows = missing[start : start + self.batch_size]
             features = self._begin(forward, x[(rows * self.batch_size)[: self.batch_size]])
-            new |= {keys[row]: one for row, one in zip(rows, features, strict=False)}
-        if keep and new and (len(self.known) + len(new)) * features[0].nbytes <= MOST_BYTES:
+            features = features[: len(rows)].to("cpu", copy=True)  # a GPU's memory is needed once the body thaws
+            new |= {keys[row]: one for row, one in zip(rows, features, strict=True)}
+        if keep and new and (len(self.known) + len(new)) * (features[0].nbytes + ENTRY_BYTES) <= MOST_BYTES:
             self.known |= new
         stacked = torch.stack([new[key] if key in new else self.known[key] for key in keys])
-        return stacked.contiguous(memory_format=self.layout)
+        return stacked.to(x.device).contiguous(memory_format=self.layout)
 
     def _begin(self, forward: Callable[[Tensor], Any], x: Tensor) -> Tensor:
         def stop(_: nn.Module, inputs: object, output: Tensor) -> None:
@@ -96,10 +101,14 @@ class FeatureCache:
             return forward(torch.full_like(self.noise[:1], torch.nan))
 
     def _separates(self) -> bool:
-        with evaluating(self.network), suppress(Exception):  # whatever fails here runs as it is, without the cache
-            features = self._begin(self.network.forward, self.noise)
-            output = self._finish(self.network.forward, features)
-            return len(features) == len(output) == len(self.noise) and not output.isnan().any()
+        """Whether the output needs nothing else of the input, and training and validation can share the features."""
+        forward = self.network.forward
+        with suppress(Exception):  # whatever fails here runs as it is, without the cache
+            features = self._begin(forward, self.noise)
+            with evaluating(self.network):
+                same = features.equal(self._begin(forward, self.noise))
+                output = self._finish(forward, features)
+            return same and len(features) == len(output) == len(self.noise) and not output.isnan().any()
         return False
 
     def _adopt(self, frozen: nn.Module) -> None:
@@ -135,7 +144,8 @@ def _frozen_beginning(network: nn.Module, x: Tensor) -> list[nn.Module]:
 
     def start(part: nn.Module, _: object) -> None:
         norm = isinstance(part, nn.modules.batchnorm._BatchNorm) and (part.training or part.running_mean is None)
-        if norm or any(weight.requires_grad for weight in part.parameters(recurse=False)):
+        counts = part.training and getattr(part, "track_running_stats", False)
+        if norm or counts or any(weight.requires_grad for weight in part.parameters(recurse=False)):
             raise _Reached
 
     def finish(part: nn.Module, _: object, output: object) -> None:
