@@ -1,5 +1,6 @@
 # @package _global_
-# CIFAR-10 in few operations. It uses test-time augmentation.
+# CIFAR-10 in half the time of the record recipe, though not at its accuracy: see docs/results.md.
+# It uses test-time augmentation.
 defaults:
   - override /data: cifar10
   - override /model: whitened_cnn

@@ -5,9 +5,7 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
-from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from eralab.classifier import Classifier
 from eralab.models.features import FeatureCache
 
 STEPS = ("forward", "training_step", "validation_step")
@@ -41,7 +39,8 @@ class ReuseFeatures(Callback):
 
 
 def _find_cache(trainer: Trainer, module: Any, batch: Any) -> FeatureCache | None:
-    if not isinstance(module, Classifier) or any(is_overridden(name, module, Classifier) for name in STEPS):
+    # Classifier imports callbacks, so its methods are known here by their module's name.
+    if any(getattr(type(module), name).__module__ != "eralab.classifier" for name in STEPS):
         return None
     network, inputs = module.network, module.unpack(batch)[0]
     frozen = not all(weight.requires_grad for weight in network.parameters())
