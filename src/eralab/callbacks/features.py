@@ -42,9 +42,11 @@ def _find_cache(trainer: Trainer, module: Any, batch: Any) -> FeatureCache | Non
     # Classifier imports callbacks, so its methods are known here by their module's name.
     if any(getattr(type(module), name).__module__ != "eralab.classifier" for name in STEPS):
         return None
-    network, inputs = module.network, module.unpack(batch)[0]
-    frozen = not all(weight.requires_grad for weight in network.parameters())
-    if not frozen or network._compiled_call_impl or inputs.dtype != torch.float32 or inputs.requires_grad:
+    network = module.network
+    if all(weight.requires_grad for weight in network.parameters()) or network._compiled_call_impl:
+        return None
+    inputs = module.unpack(batch)[0]
+    if inputs.dtype != torch.float32 or inputs.requires_grad:
         return None
     with trainer.precision_plugin.forward_context():
         return FeatureCache.of(network, inputs)

@@ -33,7 +33,7 @@ from eralab.models.block import output_shape
 from eralab.models.description import count_parameters, describe
 from eralab.models.geometry import show
 from eralab.models.timm import Timm
-from eralab.optim import Plateau
+from eralab.optim import Plateau, Schedule
 from eralab.optim.groups import parameter_groups
 from eralab.optim.objective import balanced_weights
 from eralab.runs.active import ActiveRun
@@ -109,7 +109,7 @@ def _wrap(run: ActiveRun, trainer: Trainer, network: nn.Module) -> Classifier:
     config, schedule = run.config, build_schedule(run.config)
     if config.tta.used and len(run.data.spec.shape) != 3:
         raise UsageError("Test-time augmentation needs images.")
-    _check_sizes(run, network)
+    _check_sizes(run, network, schedule)
     if config.module and config.module.arguments.get("class_weights") == "balanced" and not run.data.spec.counts:
         run.data.count_classes()
     module = build_classifier(config, network, run.data.spec)
@@ -132,11 +132,10 @@ def _wrap(run: ActiveRun, trainer: Trainer, network: nn.Module) -> Classifier:
     return module
 
 
-def _check_sizes(run: ActiveRun, network: nn.Module) -> None:
+def _check_sizes(run: ActiveRun, network: nn.Module, schedule: Schedule | None) -> None:
     augment, shape = getattr(run.data, "augment", None), run.data.spec.shape
     if not (augment and augment.sizes):
         return
-    schedule = build_schedule(run.config)
     if (schedule and not schedule.fitted) or max_epochs(run.config) == -1:
         raise UsageError("data.augment.sizes needs a fixed number of epochs, as under schedule=cosine or one_cycle.")
     if isinstance(network, Timm):
