@@ -1,8 +1,12 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+ifeq ($(OS),Windows_NT) # in Git Bash
+PYTHON := python
+BIN := .venv/Scripts
+endif
 INSTALLED := .venv/.installed
 
-.PHONY: install train test test-system check bench reproduce same-bits
+.PHONY: install train test test-system test-cluster gpu-check check bench reproduce same-bits
 
 install: $(INSTALLED)
 
@@ -15,10 +19,16 @@ train: install
 	$(BIN)/python src/train.py model=lenet5 optimizer=rmsprop $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -m "not system" $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -m "not system and not cluster" $(ARGS)
 
 test-system: install
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 -m system $(ARGS)
+
+test-cluster: install
+	$(BIN)/python -m pytest -m cluster tests/cluster $(ARGS)
+
+gpu-check: install
+	$(BIN)/python benchmarks/gpu.py $(ARGS)
 
 check: install
 	$(BIN)/ruff check .

@@ -33,6 +33,8 @@ OVERRIDES = [
     "trainer.limit_val_batches=2",
     "trainer.accelerator=cpu",
     "report=false",
+    "data.batch_size=100",
+    "checkpoint_minutes=1e-9",  # after every step
 ]
 
 
@@ -83,7 +85,10 @@ def trial(kills, scratch, seed=0):
             if run.summary.get("status") == "finished":
                 continue  # too late to count as a kill
             writing = any(folder.rglob("*.partial"))
-            moment = "while writing a file" if writing else f"with {run.summary.get('epochs', 0)} epochs done"
+            last = folder / "checkpoints" / "last.ckpt"
+            within = last.exists() and "within_epoch" in torch.load(last, weights_only=True)
+            saved = "within an epoch" if within else "at an epoch's end" if last.exists() else "never"
+            moment = f"{'while writing a file' if writing else 'between writes'}, last saved {saved}"
             outcomes.append(Outcome(moment, essence(train(folder)) == expected))
     return outcomes
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 
 from eralab.data import local
-from eralab.data.augment import Augment
+from eralab.data.augment import Augment, Draws
 from eralab.hardware import has_bf16, keep_freed_memory
 from eralab.models.timm import Timm
 
@@ -47,7 +47,7 @@ def augmentation(scratch, folders):
     whole = timed(step, 5)
     header("augmentation", "time", f"of a step of {whole:.2f} s")
     for name, augment in AUGMENTATIONS.items():
-        seconds = timed(partial(augment, images, torch.Generator()), 9)
+        seconds = timed(partial(augment, images, Draws(torch.Generator(), len(images))), 9)
         row(name, f"{1000 * seconds:.0f} ms", f"{seconds / whole:.1%}")
 
 

@@ -11,13 +11,18 @@ import statistics
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
+import yaml
 from PIL import Image
 
 import eralab
 from eralab import Run
+from eralab.config.compose import CONF
 from eralab.data import mnist
+from eralab.data.augment import Augment
+from eralab.data.loader import Data
 from eralab.hardware import best_precision, choose_device, device_name
 from eralab.runs.folder import RunFolder
 
@@ -191,6 +196,25 @@ def memory(scratch):
         row(f"{jobs} jobs", f"{peak:.0f} MB")
 
 
+def search_memory(scratch):
+    """The shipped search, whose layers change their size, on a twentieth of the data."""
+    header("a search", "peak memory")
+    space = yaml.safe_load((CONF / "search" / "mlp.yaml").read_bytes())
+    for trials in (20, 200):
+        (scratch / "space.yaml").write_text(yaml.safe_dump(space | {"trials": trials}))
+        short = ["data.fraction=0.05", "trainer.limit_val_batches=2", f"hydra.sweep.dir='{scratch / str(trials)}'"]
+        row(f"{trials} trials", f"{peak_megabytes('-m', 'eralab', 'search', scratch / 'space.yaml', *short):.0f} MB")
+
+
+def ranks(scratch):
+    """One rank's time to prepare its batches for an epoch of MNIST, with shifts, turns and zooms."""
+    header("ranks", "time")
+    data = replace(Data.prepare(mnist(), 1000), augment=Augment(shift=2, rotation=10, scale=0.1))
+    for count in (1, 2, 4, 8):
+        loader = replace(data.batches("train"), ranks=count)
+        row(count, f"{timed(lambda loader=loader: sum(1 for _ in loader), 5):.3f} s")
+
+
 PARTS = {
     part.__name__: part
     for part in (
@@ -203,6 +227,8 @@ PARTS = {
         study,
         overhead,
         memory,
+        search_memory,
+        ranks,
         classes,
         compare,
         startup,

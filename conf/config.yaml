@@ -21,6 +21,7 @@ monitor: val/acc # what makes an epoch the best: any logged value, or val/ and a
 monitor_mode: auto # min or max; auto knows the usual names
 test: auto # whether to score the best epoch on the test set; auto does, except in cross-validation
 report: auto # whether training ends by writing report.html; auto does, except in a sweep
+checkpoint_minutes: 10 # how often last.ckpt is also written within an epoch; null is only between epochs
 init_from: null # a run or checkpoint to take the first weights from and, unless you choose one, the model
 freeze:
   layers: [] # ids of layers that do not train

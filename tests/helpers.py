@@ -77,6 +77,11 @@ def wait_for(condition, process=None, seconds=180):
         time.sleep(0.02)
 
 
+def alive(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    return stat.exists() and ") Z" not in stat.read_text()
+
+
 def interrupt(process, number=signal.SIGINT):
     """Signal the whole process group, as a terminal does."""
     os.killpg(process.pid, number)
@@ -133,6 +138,7 @@ def sessions(folder):
                 history=[record["item"] for record in records["history"]],
                 summary={key: value for record in records["summary"] for key, value in record["update"].items()},
                 exit_code=records["exit"][0]["exit_code"],
+                config_changes=records["config"],
                 metrics=records["metric"],
                 artifacts=records["artifact"],
             )

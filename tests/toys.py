@@ -1,17 +1,24 @@
 """Small data sets, and the kinds of code that a researcher plugs in."""
 
 import os
+import random
 import signal
 import time
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
 import lightning
+import numpy as np
 import torch
+import torchmetrics
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, TensorDataset, random_split
 
+from eralab.callbacks.history import find
+from eralab.callbacks.signals import StopOnSignal
 from eralab.classifier import Classifier
 from eralab.data import Dataset, Split
 
@@ -105,6 +112,7 @@ class Watch(lightning.Callback):
     """Keeps what the latest run in this process did."""
 
     latest = None
+    epoch_attributes = ()
 
     def __init__(self):
         Watch.latest = self
@@ -157,6 +165,10 @@ class Trip(lightning.Callback):
             deadline = time.monotonic() + 120
             while not marker.with_name("released").exists() and time.monotonic() < deadline:
                 time.sleep(0.02)
+        elif self.action == "await_signal":
+            signals, deadline = find(trainer, StopOnSignal).signals, time.monotonic() + 120
+            while not signals.received and time.monotonic() < deadline:
+                time.sleep(0.02)
         elif self.action != "nothing":
             os.kill(os.getpid(), signal.Signals[self.action])
 
@@ -166,6 +178,84 @@ class ForbidWaits(lightning.Callback):
 
     def on_train_batch_end(self, trainer, pl_module, outputs, batch, batch_idx):
         torch.cuda.set_sync_debug_mode("default" if trainer.is_last_batch else "error")
+
+
+class ForbidReads(lightning.Callback):
+    """Fails on what would make the host wait for a GPU, from a step's first hook to the next step's."""
+
+    class Mode(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            assert operation.overloadpacket.__name__ not in ("_local_scalar_dense", "nonzero", "equal"), operation
+            return operation(*args, **kwargs or {})
+
+    def __init__(self):
+        self.watching = ExitStack()
+
+    def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
+        self.watching.close()
+        if batch_idx in (1, 2):
+            self.watching.enter_context(self.Mode())
+
+    def on_exception(self, *_):
+        self.watching.close()
+
+
+class Linger(lightning.Callback):
+    """Keeps the first rank busy after the others are done, as a report does."""
+
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def on_run_end(self, *_):
+        time.sleep(self.seconds)
+
+
+class Gathering(Classifier):
+    """Gathers over an epoch in each usual way, draws from every generator, and changes its weights between epochs."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.mean = torchmetrics.MeanMetric()
+
+    def on_train_epoch_start(self):
+        self.factor = 1 + self.current_epoch
+        for weight in self.parameters():
+            weight.data += 0.01 * torch.randn_like(weight)
+
+    def training_step(self, batch, batch_idx):
+        loss = super().training_step(batch, batch_idx) * self.factor * (1 + random.random() + np.random.rand())
+        self.mean(loss)
+        self.log("metric", self.mean, on_step=False, on_epoch=True)
+        self.log("both", loss, on_step=True, on_epoch=True)
+        self.log("largest", loss, on_step=False, on_epoch=True, reduce_fx="max")
+        self.log("by_step", loss)
+        return loss
+
+
+class Shuffled:
+    """A loader with a state of its own."""
+
+    def __init__(self, batches):
+        self.batches, self.left, self.loaded = batches, [], []
+
+    def __len__(self):
+        return len(self.batches)
+
+    def __iter__(self):
+        self.left, self.loaded = self.loaded or torch.randperm(len(self)).tolist(), []
+        while self.left:
+            yield self.batches[self.left.pop()]
+
+    def state_dict(self):
+        return {"left": self.left}
+
+    def load_state_dict(self, state):
+        self.loaded = state["left"]
+
+
+class Resumable(Loaders):
+    def train_dataloader(self):
+        return Shuffled(list(DataLoader(self.parts[0], self.batch_size)))
 
 
 class TwoFaced(Plain):

@@ -13,7 +13,6 @@ from eralab.arguments import Fraction, NonNegative, Positive
 from eralab.callbacks.classifier_metrics import ClassifierMetrics
 from eralab.callbacks.regularization import Regularization
 from eralab.data.loader import Batch, Spec, unpack
-from eralab.hardware import exact
 from eralab.models.block import weights
 from eralab.models.cpu import feed_channels_last
 from eralab.models.views import Views
@@ -95,8 +94,7 @@ class Classifier(LightningModule):
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         inputs, labels = self.unpack(batch)
-        with exact():
-            self.classifier_metrics.test(self.final_scores(inputs), labels)
+        self.classifier_metrics.test(self.final_scores(inputs), labels)
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         """Class scores, for `predict`, `export` and `Run.model`."""

@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -11,7 +12,9 @@ from functools import partial
 from eralab import app, commands
 from eralab.config.compose import groups
 from eralab.console import terminal
+from eralab.distributed.slurm import requeueing
 from eralab.errors import RunError, UsageError
+from eralab.signals import heeding_the_warning
 
 Parser = argparse.ArgumentParser
 RUN = "a run folder or a checkpoint"
@@ -119,8 +122,14 @@ def _leave_quickly() -> None:
 
 def exit_code(command: Callable[[], None]) -> int:
     atexit.register(_leave_quickly)  # first, so that it runs after every library's and user's own
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(
+            stream, io.TextIOWrapper
+        ):  # Windows gives a pipe or a file an encoding that lacks most characters
+            stream.reconfigure(errors="backslashreplace")
     try:
-        command()
+        with requeueing(), heeding_the_warning():
+            command()
     except (UsageError, RunError) as error:
         terminal(stderr=True).print(f"Error: {error}", style="red", soft_wrap=True)
         return 2 if isinstance(error, UsageError) else 1

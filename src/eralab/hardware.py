@@ -3,10 +3,12 @@
 import ctypes
 import os
 import platform
+import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -14,7 +16,7 @@ from eralab.errors import UsageError
 
 
 def choose_device(accelerator: str = "auto", index: int = 0) -> torch.device:
-    if accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available():
+    if accelerator in ("auto", "gpu", "cuda") and has_cuda():
         if index >= torch.cuda.device_count():
             raise UsageError(
                 f"There is no GPU {index}: this machine has {torch.cuda.device_count()}, counted from 0. "
@@ -25,7 +27,34 @@ def choose_device(accelerator: str = "auto", index: int = 0) -> torch.device:
         return torch.device("mps", 0)
     if accelerator in ("auto", "cpu"):
         return torch.device("cpu")
-    raise UsageError(f"trainer.accelerator={accelerator}, but PyTorch finds no such device here.")
+    raise UsageError(unusable_gpu() or f"trainer.accelerator={accelerator}, but PyTorch finds no such device here.")
+
+
+def has_cuda() -> bool:
+    """PyTorch calls a card available even if it was built only for newer ones."""
+    if not torch.cuda.is_available():
+        return False
+    built_for = [int(match[1]) for name in torch.cuda.get_arch_list() if (match := re.match(r"sm_(\d+)", name))]
+    major, minor = torch.cuda.get_device_capability()
+    return 10 * major + minor >= min(built_for, default=0)
+
+
+@cache
+def unusable_gpu() -> str | None:
+    """If this process may use an NVIDIA card but PyTorch cannot, why, and the remedy."""
+    if os.getenv("CUDA_VISIBLE_DEVICES") in ("", "-1") or has_cuda():
+        return None
+    try:
+        query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+        found = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout
+        name, driver = found.partition("\n")[0].split(", ")
+    except OSError, ValueError, subprocess.SubprocessError:
+        return None
+    build = f"is built for CUDA {torch.version.cuda}" if torch.version.cuda else "is built without CUDA"
+    return (
+        f"The {name} (driver {driver}) cannot be used: this PyTorch {build}. "
+        "Install a build that suits it from pytorch.org/get-started, or update the driver."
+    )
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -36,14 +65,32 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
 
 
-def best_precision(device: torch.device) -> Literal["bf16-mixed", "32-true"]:
-    return "bf16-mixed" if has_bf16(device) else "32-true"
+def best_precision(device: torch.device) -> Literal["bf16-mixed", "16-mixed", "32-true"]:
+    if has_bf16(device):
+        return "bf16-mixed"
+    has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
+    return "16-mixed" if has_tensor_cores else "32-true"
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """CUDA may compute in float32 with 10-bit fractions: cuDNN by default, and matrix products on request."""
+    cudnn, products = torch.backends.cudnn, torch.backends.cuda.matmul
+    rounding = [(cudnn, cudnn.conv.fp32_precision), (products, products.fp32_precision)]  # type: ignore[attr-defined]
+    changed: list[Any] = [backend for backend, precision in rounding if precision == "tf32"]
+    for backend in changed:
+        backend.allow_tf32 = False
+    try:
+        yield
+    finally:
+        for backend in changed:
+            backend.allow_tf32 = True
 
 
 @contextmanager
 def exact() -> Iterator[None]:
-    """For inference. Left to itself, cuDNN would compute float32 convolutions with 10-bit fractions."""
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    """For inference."""
+    with torch.no_grad(), without_tf32():
         yield
 
 
@@ -59,5 +106,7 @@ def keep_freed_memory() -> None:
     """Stop glibc returning each step's large tensors to the system, only to fault them in again on the next."""
     if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**30)
+        mallopt = ctypes.CDLL(None).mallopt
+        # Either call ends glibc's own tuning, and before 2.35 it refuses to map only what is larger than 32 MB.
+        if mallopt(mmap_threshold, 2**30) or mallopt(mmap_threshold, 2**25):
+            mallopt(trim_threshold, 2**30)

@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,16 +16,18 @@ from omegaconf import OmegaConf
 from eralab.config.compose import own_hydra
 from eralab.config.schema import TrainerConfig
 from eralab.distributed.launch import RankDied, is_rank, launch
+from eralab.distributed.slurm import requeueing
 from eralab.runs.folder import RunFolder
 from eralab.runs.job import Job
 
 _frozen = False
 
 
+@requeueing()
 def run_job(job: Job) -> Path:
     """Train, and return the run's folder: under torchrun, the one that rank 0 chose."""
     job.trust.check(job.config.model_dump(), job.path)
-    if is_rank() or (count := _processes(job.config.trainer)) == 1:
+    if is_rank() or (count := processes(job.config.trainer)) == 1:
         return _train(job)
     try:
         launch(partial(_train, job), count)
@@ -51,8 +54,18 @@ def _train(job: Job) -> Path:
             HydraConfig.instance().cfg = OmegaConf.create({"hydra": job.hydra})  # type: ignore[assignment]
         try:
             return train(replace(job, modules=frozenset(sys.modules)))
+        except Exception as error:
+            if job.sweep:  # which goes on, and would keep the job's tensors through the error
+                _clear_frames(error)
+            raise
         finally:
             gc.collect()  # a Trainer and its module hold each other, and a sweep's next job needs their memory
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 @contextmanager
@@ -69,7 +82,7 @@ def old_objects_frozen() -> Iterator[None]:
             gc.unfreeze()
 
 
-def _processes(trainer: TrainerConfig) -> int:
+def processes(trainer: TrainerConfig) -> int:
     if isinstance(trainer.devices, list):
         return len(trainer.devices)
     if trainer.devices not in ("auto", -1):

@@ -1,12 +1,19 @@
-"""Ctrl-C and SIGTERM, turned into one exception that Lightning lets through."""
+"""Ctrl-C, SIGTERM and a scheduler's warning, turned into one exception that Lightning lets through."""
 
 import os
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-STOPS = (signal.SIGINT, signal.SIGTERM)
+
+def stops() -> list[signal.Signals]:
+    """SLURM warns of a job's end with the signal that it is asked for: by custom SIGUSR1, and SIGUSR2 by submitit."""
+    if sys.platform == "win32":
+        return [signal.SIGINT, signal.SIGTERM]
+    return [signal.SIGINT, signal.SIGTERM, signal.SIGUSR2 if "SUBMITIT_EXECUTOR" in os.environ else signal.SIGUSR1]
 
 
 class Stopped(BaseException):
@@ -22,7 +29,7 @@ class Stopped(BaseException):
 
 def handle(handler: Callable[[int, object], None]) -> None:
     if threading.current_thread() is threading.main_thread():  # no other thread may
-        for number in STOPS:
+        for number in stops():
             # SLURM sends SIGTERM ahead of the signal on which submitit requeues, so its jobs must outlive it.
             ignored = number == signal.SIGTERM and "SUBMITIT_EXECUTOR" in os.environ
             signal.signal(number, signal.SIG_IGN if ignored else handler)
@@ -30,7 +37,7 @@ def handle(handler: Callable[[int, object], None]) -> None:
 
 @contextmanager
 def handling(handler: Callable[[int, object], None]) -> Iterator[None]:
-    before = {number: signal.getsignal(number) for number in STOPS}
+    before = {number: signal.getsignal(number) for number in stops()}
     handle(handler)
     try:
         yield
@@ -40,17 +47,30 @@ def handling(handler: Callable[[int, object], None]) -> Iterator[None]:
                 signal.signal(number, old)
 
 
+@contextmanager
+def heeding_the_warning() -> Iterator[None]:
+    """Between runs too, SIGUSR1 ends the command with the exit code on which it is requeued."""
+    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGUSR1, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
 class Signals:
     """A handler. It stops at once, or while `deferred` only takes note, so that all ranks can stop together."""
 
     def __init__(self) -> None:
-        self.received = 0
+        self.received, self.time = 0, 0.0
         self.deferred = False
 
     def __call__(self, number: int, frame: object) -> None:
-        if self.received == signal.SIGINT:
+        if self.received == number == signal.SIGINT:
             os._exit(128 + number)  # every file is replaced atomically, so this is safe
         if not self.received:
-            self.received = number
+            self.received, self.time = number, time.monotonic()
             if not self.deferred:
                 raise Stopped(number)

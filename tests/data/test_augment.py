@@ -4,7 +4,7 @@ from torchvision.transforms.v2 import functional
 
 import eralab
 from eralab.data import colour
-from eralab.data.augment import Augment
+from eralab.data.augment import Augment, Draws
 from eralab.data.loader import Spec
 from eralab.mixup import CutMix
 
@@ -12,11 +12,15 @@ from helpers import assert_same_run, callback
 from toys import Watch
 
 
+def augmented(augment, images, *more):
+    return augment(images, Draws(torch.Generator().manual_seed(0), len(images)), *more)
+
+
 def dots(**options):
     """Where a dot 8 below the centre of a wide image lands in each of many draws, as (right, down) from the centre."""
     images = torch.zeros(400, 1, 31, 41)
     images[:, :, 23, 20] = 1
-    moved = Augment(**options)(images, torch.Generator().manual_seed(0))[:, 0]
+    moved = augmented(Augment(**options), images)[:, 0]
     moved /= moved.sum((1, 2), keepdim=True)
     return moved.sum(1) @ (torch.arange(41.0) - 20), moved.sum(2) @ (torch.arange(31.0) - 15)
 
@@ -50,12 +54,12 @@ def test_elastic_moves_pixels_by_its_standard_deviation():
 
 
 def test_flip_and_erase_are_drawn_for_each_sample():
-    images, generator = 1 + torch.rand(1, 2, 20, 20).expand(1000, -1, -1, -1), torch.Generator().manual_seed(0)
-    flipped = Augment(flip=0.3)(images, generator)
+    images = 1 + torch.rand(1, 2, 20, 20).expand(1000, -1, -1, -1)
+    flipped = augmented(Augment(flip=0.3), images)
     mirrored, kept = ((flipped == one).flatten(1).all(1) for one in (images.flip(-1), images))
     assert (mirrored ^ kept).all()
     assert mirrored.float().mean() == pytest.approx(0.3, abs=0.05)
-    lost = (Augment(erase=0.5)(images, generator) == 0).flatten(1).float().mean(1)
+    lost = (augmented(Augment(erase=0.5), images) == 0).flatten(1).float().mean(1)
     assert (lost > 0).float().mean() == pytest.approx(0.5, abs=0.05)
     assert 0.15**2 <= lost[lost > 0].min() < lost.max() <= 0.25
 
@@ -75,21 +79,21 @@ def test_only_training_batches_are_augmented(train):
 def test_a_crop_keeps_part_of_the_area_inside_the_image():
     rows, columns = torch.meshgrid(torch.arange(30.0), torch.arange(40.0), indexing="ij")
     images = torch.stack([rows, columns, torch.ones_like(rows)]).expand(1000, -1, -1, -1)
-    cropped = Augment(crop=0.6)(images, torch.Generator().manual_seed(0))
+    cropped = augmented(Augment(crop=0.6), images)
     high, wide = (
         (cropped[:, axis].amax((1, 2)) - cropped[:, axis].amin((1, 2))) / last for axis, last in enumerate([29, 39])
     )
     assert spans(high * wide, 0.4, 1, 0.03)
     assert spans(wide / high, 3 / 4, 4 / 3, 0.01)
     assert cropped[:, 2].min() > 0.999
-    slight = Augment(crop=0.02)(images, torch.Generator().manual_seed(0))[:, :2]
+    slight = augmented(Augment(crop=0.02), images)[:, :2]
     assert (slight.amax((2, 3)) - slight.amin((2, 3))).prod(1).min() > 0.979 * 29 * 39
 
 
 @pytest.mark.parametrize(("peak", "white"), [(0.9, 1), (16, 16), (240, 255)])
 def test_changes_of_colour_keep_to_the_datas_range(peak, white):
     spec = Spec((1, 8, 8), ["a", "b"], [0.0], [1.0], {}, peak)
-    changed = Augment(policy=0.1)(peak * torch.rand(200, 1, 8, 8), torch.Generator().manual_seed(0), spec.white)
+    changed = augmented(Augment(policy=0.1), peak * torch.rand(200, 1, 8, 8), spec.white)
     assert changed.max() == pytest.approx(white)
 
 
@@ -112,10 +116,9 @@ def test_changes_of_colour_are_torchvisions_and_0_changes_nothing(ours, theirs):
 
 
 def test_jitter_and_the_policy_are_drawn_for_each_sample():
-    generator = torch.Generator().manual_seed(0)
-    assert spans(Augment(jitter=0.4)(torch.full((1000, 3, 4, 4), 100.0), generator), 60, 140, 0.5)
+    assert spans(augmented(Augment(jitter=0.4), torch.full((1000, 3, 4, 4), 100.0)), 60, 140, 0.5)
     images = torch.randint(20, 230, (1, 3, 16, 16)).float().expand(2000, -1, -1, -1)
-    changed = Augment(policy=0.3)(images, generator)
+    changed = augmented(Augment(policy=0.3), images)
     assert 100 < len(changed.round().flatten(1).unique(dim=0)) <= 66 * 4  # pairs of 12 changes, each of either sign
     assert 0 <= changed.min() < changed.max() <= 255.001
 
@@ -132,7 +135,7 @@ def test_cutmix_weighs_each_label_by_its_share_of_the_image():
 
 def test_a_reflected_border_leaves_no_black():
     images = 1 + torch.rand(20, 1, 8, 8)
-    assert Augment(shift=3, rotation=20, fill="reflect")(images, torch.Generator()).min() >= 1
+    assert augmented(Augment(shift=3, rotation=20, fill="reflect"), images).min() >= 1
 
 
 def test_alternating_flips_show_each_image_both_ways_in_any_two_epochs(train):

@@ -12,7 +12,7 @@ import torch
 import eralab
 from eralab import UsageError
 
-from helpers import BUSY, TOY, assert_same_run, callback, finish, interrupt, wait_for, weights
+from helpers import BUSY, TOY, alive, assert_same_run, callback, finish, interrupt, wait_for, weights
 
 # The last training batch has 2 samples and the last validation batch 1, so some ranks go without.
 AWKWARD = [
@@ -34,16 +34,12 @@ def assert_close_runs(many, one):
     for theirs, ours in zip(many.metrics, one.metrics, strict=True):
         assert theirs | {"seconds": 0} == pytest.approx(ours | {"seconds": 0}, rel=1e-4)
     assert many.summary["test/acc"] == one.summary["test/acc"]
+    assert many.summary["test/loss"] == pytest.approx(one.summary["test/loss"], rel=1e-4)
 
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return str(server.getsockname()[1])
-
-
-def alive(pid):
-    stat = Path(f"/proc/{pid}/stat")
-    return stat.exists() and ") Z" not in stat.read_text()
 
 
 def test_three_ranks_match_one_process_through_eras_rollbacks_and_early_stopping(train, capfd):
@@ -55,7 +51,9 @@ def test_three_ranks_match_one_process_through_eras_rollbacks_and_early_stopping
     assert_close_runs(many, train(*AWKWARD))
 
 
-def test_a_convolution_on_two_ranks_draws_no_warning(train, capfd):
+def test_two_ranks_meet_in_a_folder_with_a_space_and_a_convolution_draws_no_warning(train, capfd, monkeypatch):
+    Path("my files").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(Path("my files").absolute()))
     train("trainer=ddp", "trainer.devices=2", "model=tiny_cnn")
     assert "Warning" not in capfd.readouterr().err
 
@@ -81,9 +79,10 @@ def test_srun_tasks_join_and_validate_with_the_statistics_that_are_saved(start):
         "SLURM_NTASKS": "2",
         "SLURM_NTASKS_PER_NODE": "2",
         "SLURM_STEP_NUM_TASKS": "2",
-        "SLURM_STEP_NUM_NODES": "1",
         "SLURM_NODEID": "0",
-        "SLURM_NODELIST": "127.0.0.1",
+        "SLURM_STEP_ID": "0",
+        "SLURM_STEP_TASKS_PER_NODE": "2",
+        "SLURM_STEP_NODELIST": "127.0.0.1",
         "MASTER_PORT": free_port(),
         "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1],
     }

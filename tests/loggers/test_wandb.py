@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import socketserver
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 import eralab
 from eralab.loggers.wandb import WandB
 
-from helpers import ROOT, TOY, callback, commit_all, contents, finish, sessions
+from helpers import HAS_SWEEPS, ROOT, TOY, callback, commit_all, contents, finish, sessions
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -93,6 +94,7 @@ def test_resuming_keeps_the_id_and_an_unbroken_curve(train):
     run = eralab.Run("run", trust=True).resume()
     first, second = sessions("run")
     assert (first.run_id, first.exit_code, second.exit_code) == (second.run_id, 130, 0)
+    assert second.resume
     assert curve(first.history + second.history, "val/loss") == curve(run.metrics, "val/loss")
 
 
@@ -140,6 +142,28 @@ def test_someone_elses_run_does_not_go_online_under_this_users_key(train, start,
     )
     assert done.code == 0
     assert "logged offline" in done.err
+
+
+@pytest.mark.system
+def test_with_a_key_and_a_silent_server_it_logs_offline(start, logged_out):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        env = logged_out | dict.fromkeys(["WANDB_BASE_URL", "HTTP_PROXY", "HTTPS_PROXY"], url)
+        done = finish(start("train", *TOY, "logger=wandb", "hydra.run.dir=run", env=env | {"WANDB_API_KEY": "a" * 40}))
+    assert (done.code, sessions("run")[0].exit_code) == (0, 0)
+    assert "does not answer" in done.err
+    assert "wandb sync" in done.err
+
+
+@pytest.mark.skipif(not HAS_SWEEPS, reason="needs sweeps/")
+def test_under_an_agent_each_job_has_its_own_id_and_keeps_the_models_section(start):
+    Path("drawn.yaml").write_text("wandb_version: 1\nmodel: {value: tiny_mlp}")
+    env = os.environ | {"WANDB_RUN_ID": "from-agent", "WANDB_SWEEP_ID": "sweep", "WANDB_SWEEP_PARAM_PATH": "drawn.yaml"}
+    assert finish(start("train", "-m", *TOY, "logger=wandb", "seed=0,1", "hydra.sweep.dir=grid", env=env)).code == 0
+    logged = [sessions(f"grid/seed-{seed}")[0] for seed in (0, 1)]
+    assert [one.run_id for one in logged] == [eralab.Run(f"grid/seed-{seed}").summary["wandb"]["id"] for seed in (0, 1)]
+    assert len({"from-agent", *(one.run_id for one in logged)}) == 3
+    assert "model_settings" in str(logged[0].config_changes)
 
 
 def test_the_sweep_agents_command_line_trains_the_run_that_it_names():

@@ -3,8 +3,6 @@ import json
 import os
 import signal
 import statistics
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,8 +11,10 @@ import eralab
 from eralab import Run, UsageError
 from eralab.classifier import Classifier
 from eralab.cli import main
+from eralab.config.schema import TrainerConfig
+from eralab.sweeps.launchers import places
 
-from helpers import BUSY, TOY, assert_same_run, callback, contents, finish, interrupt, wait_for
+from helpers import BUSY, TOY, alive, assert_same_run, callback, checkpoint, contents, finish, interrupt, wait_for
 
 GRID = [*TOY, "hydra.sweep.dir=grid"]
 LAUNCHERS = {
@@ -72,13 +72,13 @@ def test_ctrl_c_stops_the_whole_sweep(launcher, start):
 
 @pytest.mark.system
 def test_a_pre_empted_submitit_job_is_requeued_and_continues(start, train):
-    trip = callback("Trip", epoch=2, action="wait")
+    trip = callback("Trip", epoch=2, action="await_signal")
     process = start("train", "-m", *GRID, *BUSY, trip, *LAUNCHERS["submitit"])
     wait_for(Path("grid/run/tripped").exists, process)
     for number in (signal.SIGTERM, signal.SIGUSR2):  # as SLURM sends them
         os.kill(int(Path("grid/run/tripped").read_text()), number)
     assert finish(process).code == 0
-    assert "Continuing after epoch 1" in Path("grid/run/train.log").read_text()
+    assert "Continuing in epoch 2" in Path("grid/run/train.log").read_text()
     assert_same_run(Run("grid/run"), train(*BUSY))
 
 
@@ -93,19 +93,48 @@ def test_with_several_ranks_each_job_trains_and_tests_once_in_one_folder(train, 
         assert run.summary["test/loss"] == pytest.approx(alone.summary["test/loss"], rel=1e-4)
 
 
-def test_parallel_workers_each_claim_their_own_gpu():
-    script = """
-import os, pathlib, sys
-from eralab.sweeps.launchers import claim_gpu
-claim_gpu(pathlib.Path("."), ("3", "5"), 2)
-print(os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
-sys.stdin.read()
-"""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", script], **pipes) as a, subprocess.Popen(a.args, **pipes) as b:
-        claimed = {a.stdout.readline(), b.stdout.readline()}
-        a.stdin.close()
-    assert claimed == {"3\n", "5\n"}
+@pytest.mark.parametrize(
+    ("devices", "n_jobs", "expected"),
+    [
+        (1, -1, ["3", "5", "6", "7"]),
+        (1, 5, ["3", "5", "6", "7", "3"]),
+        (2, -1, ["3,5", "6,7"]),
+        ("auto", -1, ["3,5,6,7"]),
+    ],
+)
+def test_parallel_workers_each_get_their_own_gpus(devices, n_jobs, expected, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5,6,7")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
+    assert [env["CUDA_VISIBLE_DEVICES"] for env in places(TrainerConfig(devices=devices), n_jobs, 9)] == expected
+
+
+@pytest.mark.system
+def test_a_killed_worker_costs_one_job(start):
+    trip = callback("Trip", epoch=1, action="SIGKILL", only="seed-1")
+    done = finish(start("train", "-m", *GRID, "seed=range(6)", trip, *LAUNCHERS["joblib"]))
+    assert statuses() == {f"seed-{seed}": "failed" if seed == 1 else "finished" for seed in range(6)}
+    assert done.code == 1
+    assert "seed-1 failed: Its process was killed" in done.err
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_workers_end_with_the_sweep_and_save_if_they_can(start, number):
+    trip = callback("Trip", epoch=1, action="await_signal")
+    process = start("train", "-m", *GRID, "seed=range(3)", trip, *LAUNCHERS["joblib"])
+    wait_for(lambda: len(list(Path("grid").glob("*/tripped"))) == 2, process)
+    process.send_signal(number)
+    finish(process)
+    wait_for(lambda: not any(alive(file.read_text()) for file in Path("grid").glob("*/tripped")), seconds=10)
+    assert checkpoint("grid/seed-0")["global_step"] == (9 if number == signal.SIGTERM else 6)
+    assert not Path("grid/seed-2").exists()
+
+
+@pytest.mark.system
+def test_parallel_jobs_may_each_have_several_ranks():
+    eralab.sweep([*GRID, "trainer=ddp", "seed=0,1", *LAUNCHERS["joblib"]])
+    assert [Run(f"grid/seed-{seed}").summary["hardware"][:3] for seed in (0, 1)] == ["2 x"] * 2
+    assert set(statuses().values()) == {"finished"}
 
 
 def test_cross_validation_never_scores_the_test_set_and_reports_a_standard_deviation():

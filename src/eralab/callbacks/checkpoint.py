@@ -13,6 +13,7 @@ from eralab.errors import DivergedError
 from eralab.models.description import count_parameters
 from eralab.runs.active import ActiveRun
 from eralab.runs.checkpoint_io import keep_plain_hyperparameters
+from eralab.runs.checkpoints import WITHIN_EPOCH
 from eralab.runs.files import replace_file
 from eralab.runs.migrations import FORMAT
 
@@ -24,6 +25,7 @@ class Checkpoint(LateCallback):
         self.run, self.folder = run, run.folder
         self.metrics: dict[str, Any] = {}  # the Trainer's, as the epoch ended
         self.left_out: list[str] = []
+        self.within_epoch = False  # whether last.ckpt has moved on from the latest epoch's end
 
     def state_dict(self) -> dict[str, Any]:
         return {"seconds": self.run.seconds, "metrics": self.metrics}
@@ -31,8 +33,11 @@ class Checkpoint(LateCallback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if not self.fitting:  # the test loads the best epoch's state
             return
-        self.run.started -= state_dict["seconds"]
+        self.run.started = time.perf_counter() - state_dict["seconds"]
         self.metrics = state_dict["metrics"]
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self.within_epoch = WITHIN_EPOCH in checkpoint
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.history, self.fitting, self.module = history_of(trainer), stage == "fit", pl_module
@@ -73,7 +78,7 @@ class Checkpoint(LateCallback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.current_epoch in self.history.diverged and not all_finite(pl_module):
             raise DivergedError(f"Training diverged: a weight is not finite after epoch {trainer.current_epoch}.")
-        self.metrics = dict(trainer.callback_metrics)
+        self.metrics, self.within_epoch = dict(trainer.callback_metrics), False
         trainer.save_checkpoint(self.folder.last, weights_only=False)
         if trainer.is_global_zero:
             self.history.rows[-1]["seconds"] = time.perf_counter() - self.history.started
@@ -81,7 +86,7 @@ class Checkpoint(LateCallback):
 
     def _write_records(self) -> None:
         history = self.history
-        if history.best_epoch == len(history.rows) - 1:
+        if history.best_epoch == len(history.rows) - 1 and not self.within_epoch:
             replace_file(self.folder.best, self.folder.last.read_bytes())
         self.folder.write_metrics(history.rows)
         if self.run.config.module is None:  # it may have made its layers only now

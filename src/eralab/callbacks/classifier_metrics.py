@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from eralab.errors import UsageError
+from eralab.hardware import without_tf32
 from eralab.metrics.intervals import intervals
 from eralab.metrics.measures import measure, totals
 from eralab.metrics.scores import Scorer, Scores, merged
@@ -57,6 +58,7 @@ class ClassifierMetrics(Callback):
         self.logits: Tensor | None = None
         self.test_scores: Scores | None = None
         self.test_totals: dict[str, Any] = {}
+        self.full_precision = ExitStack()  # held while scoring
         self.published: dict[str, Tensor] = {}
 
     def ask_for(self, metrics: Mapping[str, Any], monitored: str | None = None) -> None:
@@ -88,7 +90,7 @@ class ClassifierMetrics(Callback):
             self._send_to_loggers(trainer)
 
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
-        pl_module.scoring = True
+        self._begin_scoring(pl_module)
         self.validation: dict[int, LossAndAccuracy] = defaultdict(lambda: LossAndAccuracy().to(pl_module.device))
         self.scorer = Scorer(self.own)
 
@@ -133,33 +135,26 @@ class ClassifierMetrics(Callback):
 
     def validation_scores(self, trainer: Trainer) -> Scores | None:
         """The latest validation's, of each sample once. All ranks must ask together."""
-        if not self.scorer.sizes:
-            return None
-        parts: list[Any] = [(self.scorer.scores(), self.scorer.sizes)] * trainer.world_size
-        if trainer.world_size > 1:
-            torch.distributed.all_gather_object(parts, parts[0])
-        scores: Scores = parts[0][0]
-        divided = getattr(trainer.val_dataloaders, "ranks", 1) > 1
-        if divided or not all(other.losses.equal(scores.losses) for other, _ in parts[1:]):
-            scores = merged(parts)
-        return scores if len(scores.labels) else None
+        return _of_all_ranks(self.scorer, trainer, trainer.val_dataloaders)
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        pl_module.scoring = False
+        self._end_scoring(trainer, pl_module)
         self._send_to_loggers(trainer)
 
     def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
-        pl_module.scoring = True
+        self._begin_scoring(pl_module)
         self.answers: dict[int, Scorer] = defaultdict(lambda: Scorer(self.own))
 
     def on_test_batch_start(
         self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        self.counted, self.loader = False, dataloader_idx
+        self.counted, self.share = False, _share(trainer.test_dataloaders, batch_idx)
+        self.loader = dataloader_idx
 
     def test(self, logits: Tensor, labels: Tensor) -> None:
         self.counted = True
-        self.answers[self.loader].add(logits, labels)
+        own = slice(None if self.share > 0 else 0)
+        self.answers[self.loader].add(logits[own], labels[own])
 
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -172,7 +167,7 @@ class ClassifierMetrics(Callback):
     def on_test_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         values: dict[str, float] = {}
         for loader, answers in sorted(self.answers.items(), reverse=True):
-            self.test_scores = answers.scores()
+            self.test_scores = _of_all_ranks(answers, trainer, trainer.test_dataloaders) or answers.scores()
             self.test_totals = totals(self.test_scores, self.classes) | answers.own_values()
             numbers = {name: value for name, value in self.test_totals.items() if isinstance(value, float)}
             values |= {name + _suffix(loader): value for name, value in numbers.items()}
@@ -183,10 +178,17 @@ class ClassifierMetrics(Callback):
     on_test_end = on_validation_end
 
     def on_predict_start(self, trainer: Trainer, pl_module: Any) -> None:
-        pl_module.scoring = True
+        self._begin_scoring(pl_module)
 
-    def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def _begin_scoring(self, pl_module: Any) -> None:
+        pl_module.scoring = True
+        self.full_precision.enter_context(without_tf32())
+
+    def _end_scoring(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
         pl_module.scoring = False
+        self.full_precision.close()
+
+    on_predict_end = on_exception = _end_scoring
 
     def _publish(self, trainer: Trainer, split: str, values: dict[str, float]) -> None:
         """`self.log` would round to float32, and would average these with a module's own of the same name."""
@@ -198,6 +200,19 @@ class ClassifierMetrics(Callback):
         values = {name: float(value) for name, value in published.items() if current.get(name) is value}
         for logger in trainer.loggers if values and not trainer.sanity_checking else []:
             logger.log_metrics(values | {"epoch": trainer.current_epoch}, max(trainer.global_step - 1, 0))
+
+
+def _of_all_ranks(scorer: Scorer, trainer: Trainer, loader: Any) -> Scores | None:
+    if not scorer.sizes:
+        return None
+    parts: list[Any] = [(scorer.scores(), scorer.sizes)] * trainer.world_size
+    if trainer.world_size > 1:
+        torch.distributed.all_gather_object(parts, parts[0])
+    scores: Scores = parts[0][0]
+    divided = getattr(loader, "ranks", 1) > 1
+    if divided or not all(other.losses.equal(scores.losses) for other, _ in parts[1:]):
+        scores = merged(parts)
+    return scores if len(scores.labels) else None
 
 
 def _one_label_each(logits: Tensor, labels: Tensor) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter
 from typing import Any
 
 import torch
@@ -51,6 +50,7 @@ class History(LateCallback):
     """
 
     state_key = "History"
+    epoch_attributes = ("row", "sums", "counts", "losses", "steps", "validated")
 
     def __init__(self, monitor: str | None, mode: str = "min") -> None:
         self.monitor, self.mode = monitor, mode
@@ -106,7 +106,7 @@ class History(LateCallback):
         self.started = time.perf_counter()
         self.row: dict[str, Any] = {"epoch": trainer.current_epoch, "era": 0}
         self.sums: dict[str, Tensor] = {}
-        self.counts: Counter[str] = Counter()
+        self.counts: dict[str, int] = {}
         self.losses: Tensor | float = 0.0
         self.steps, self.validated = 0, False
         self.seen = dict(trainer.callback_metrics)
@@ -123,7 +123,7 @@ class History(LateCallback):
     ) -> None:
         for name, value in self._newly_logged(trainer).items():
             self.sums[name] = self.sums.get(name, 0) + value.float()
-            self.counts[name] += 1
+            self.counts[name] = self.counts.get(name, 0) + 1
         if isinstance(outputs, dict) and isinstance(outputs.get("loss"), Tensor) and outputs["loss"].numel() == 1:
             self.losses, self.steps = self.losses + outputs["loss"].detach(), self.steps + 1
 

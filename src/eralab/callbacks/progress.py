@@ -11,6 +11,7 @@ from eralab.callbacks.eras import Eras
 from eralab.callbacks.history import LateCallback, find, history_of
 from eralab.console import format_metric, printable
 from eralab.runs.active import ActiveRun
+from eralab.runs.checkpoints import WITHIN_EPOCH
 from eralab.runs.folder import Row
 
 CLASSIFIER_COLUMNS = ("train/loss", "train/acc", "val/loss", "val/acc")
@@ -22,6 +23,7 @@ class Progress(LateCallback):
         self.run_log, self.classifies = run.log, run.config.module is not None
         self.wanted = run.config.trainer.get("enable_progress_bar") is not False
         self.columns: list[str] = []
+        self.within_epoch = False
         self.bar = progress.Progress(
             progress.TextColumn("{task.description}", style="dim"),
             progress.BarColumn(),
@@ -34,9 +36,12 @@ class Progress(LateCallback):
         )
         self.task = self.bar.add_task("")
 
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self.within_epoch = WITHIN_EPOCH in checkpoint
+
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.history, self.eras = history_of(trainer), find(trainer, Eras)
-        if self.history.rows:
+        if self.history.rows and not self.within_epoch:
             self.run_log.say(f"Continuing after epoch {len(self.history.rows) - 1}.", "cyan")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -57,8 +62,8 @@ class Progress(LateCallback):
         self.bar.reset(self.task, description=f"epoch {trainer.current_epoch}")
         self.bar.tasks[0].total = total
 
-    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        self.bar.advance(self.task)
+    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        self.bar.update(self.task, completed=trainer.fit_loop.batch_idx + 1)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         history, row = self.history, self.history.rows[-1]

@@ -20,6 +20,22 @@ def seed_from(*numbers: int) -> None:
         torch.mps.manual_seed(seed)
 
 
+def random_state(device: torch.device) -> dict[str, Any]:
+    numpy = [part.tolist() if isinstance(part, np.ndarray) else part for part in np.random.get_state()]  # plain data
+    state = {"python": random.getstate(), "numpy": tuple(numpy), "cpu": torch.get_rng_state()}
+    return (
+        state if device.type == "cpu" else state | {device.type: torch.get_device_module(device).get_rng_state(device)}
+    )
+
+
+def set_random_state(state: dict[str, Any], device: torch.device) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(state["cpu"])
+    if device.type != "cpu" and device.type in state:
+        torch.get_device_module(device).set_rng_state(state[device.type], device)
+
+
 class Seeding(Callback):
     state_key = "Seeding"
 

@@ -8,12 +8,28 @@ from lightning.pytorch.loggers import WandbLogger
 
 from eralab.callbacks.history import LateCallback, history_of
 from eralab.loggers.base import RunLogger
+from eralab.runs.checkpoints import WITHIN_EPOCH
 from eralab.runs.recording import test_scores
 
 
 class Tracking(LateCallback):
+    epoch_attributes = ("by_step",)
+
     def __init__(self) -> None:
         self.loggers: list[RunLogger] = []
+        self.steps = 0  # that stand, if the run goes on within an epoch
+
+    @property
+    def by_step(self) -> list[str]:
+        return sorted({name for logger in self.loggers for name in logger.by_step})
+
+    @by_step.setter
+    def by_step(self, names: list[str]) -> None:
+        for logger in self.loggers:
+            logger.by_step.update(names)
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self.steps = checkpoint["global_step"] if WITHIN_EPOCH in checkpoint else 0
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit" and trainer.is_global_zero:
@@ -21,7 +37,7 @@ class Tracking(LateCallback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for logger in self.loggers:
-            logger.catch_up(history_of(trainer).rows)
+            logger.catch_up(history_of(trainer).rows, self.steps)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         for logger in self.loggers:

@@ -13,6 +13,7 @@ CIRCUMSTANCES = (
     "logger",
     "report",
     "test",
+    "checkpoint_minutes",
     "callbacks.norms",
     "callbacks.progress",
     "callbacks.report",

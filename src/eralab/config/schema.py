@@ -173,6 +173,7 @@ class Config(Section):
     monitor: str | None = "val/acc"
     monitor_mode: Literal["min", "max", "auto"] = "auto"
     test: bool | Literal["auto"] = "auto"
+    checkpoint_minutes: Positive | None = 10
     init_from: str | None = None
     freeze: Freeze = Freeze()
     param_groups: ParamGroups = ParamGroups()

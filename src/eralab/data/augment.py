@@ -18,6 +18,23 @@ MOVES = 4  # the policy's other choices: a turn, a shear, and a shift each way. 
 
 
 @dataclass(frozen=True)
+class Draws:
+    """Random numbers for a part of a batch: those that its samples would get in the whole."""
+
+    generator: torch.Generator
+    samples: int
+    part: slice = slice(None)
+
+    def uniform(self, *size: int) -> Tensor:
+        return torch.rand(self.samples, *size, generator=self.generator, device=self.generator.device)[self.part]
+
+    def displacements(self, *size: int) -> Tensor:
+        """Normal noise for each of two axes."""
+        noise = torch.randn(2, self.samples, *size, generator=self.generator, device=self.generator.device)
+        return noise[:, self.part]
+
+
+@dataclass(frozen=True)
 class Augment:
     """Sizes are upper limits of uniform draws, in either direction."""
 
@@ -38,22 +55,22 @@ class Augment:
     def __call__(
         self,
         images: Tensor,
-        generator: torch.Generator,
+        draws: Draws,
         white: float = 255.0,
         epoch: int = 0,
         rows: Tensor | None = None,
     ) -> Tensor:
         """`images` is floating point: (samples, channels, height, width). `rows` numbers them in their split."""
         if self.flip:
-            images = torch.where(self._mirrored(images, generator, epoch, rows), images.flip(-1), images)
-        drawn = self._draw_policy(images, generator) if self.policy else None
+            images = torch.where(self._mirrored(images, draws, epoch, rows), images.flip(-1), images)
+        drawn = self._draw_policy(draws) if self.policy else None
         if self.jitter or self.policy:  # first, so that uncovered pixels stay 0
-            images = self._recolour(images / white, generator, drawn) * white
+            images = self._recolour(images / white, draws, drawn) * white
         if self.shift or self.rotation or self.scale or self.shear or self.elastic or self.crop or self.policy:
-            images = self._warp(images, generator, None if drawn is None else drawn[:, len(POLICY) :, 0])
+            images = self._warp(images, draws, None if drawn is None else drawn[:, len(POLICY) :, 0])
         if self.erase:
-            erased = _uniform(images, generator, 1, 1) < self.erase
-            down, across = (_band(images, generator, size) for size in images.shape[2:])
+            erased = draws.uniform(1, 1) < self.erase
+            down, across = (_band(images, draws, size) for size in images.shape[2:])
             images = images.masked_fill((erased & down[:, :, None] & across[:, None, :])[:, None], 0.0)
         return images
 
@@ -64,31 +81,31 @@ class Augment:
         size = resized(images.shape[2:], self.sizes[stage])
         return functional.interpolate(images, size, mode="bilinear", antialias=True)
 
-    def _mirrored(self, images: Tensor, generator: torch.Generator, epoch: int, rows: Tensor | None) -> Tensor:
+    def _mirrored(self, images: Tensor, draws: Draws, epoch: int, rows: Tensor | None) -> Tensor:
         if self.flip != "alternate":
-            return _uniform(images, generator, 1, 1, 1) < self.flip
+            return draws.uniform(1, 1, 1) < self.flip
         # Two epochs then show each image both ways, where chance would repeat half of them (Jordan, 2024).
         rows = torch.arange(len(images)) if rows is None else rows
-        return ((rows.to(images.device) + epoch) % 2 == 1).view(-1, 1, 1, 1)
+        return ((rows.to(images.device, non_blocking=images.is_cuda) + epoch) % 2 == 1).view(-1, 1, 1, 1)
 
-    def _draw_policy(self, images: Tensor, generator: torch.Generator) -> Tensor:
+    def _draw_policy(self, draws: Draws) -> Tensor:
         """For each sample and change, an amount: the policy's strength, of either sign, for two, and else 0."""
-        luck, signs = _uniform(images, generator, 2, len(POLICY) + MOVES + 1).unbind(1)
+        luck, signs = draws.uniform(2, len(POLICY) + MOVES + 1).unbind(1)
         chosen = luck >= luck.topk(2).values[:, 1:]
         return (chosen * torch.where(signs < 0.5, -self.policy, self.policy))[:, :-1, None, None, None]
 
-    def _recolour(self, images: Tensor, generator: torch.Generator, drawn: Tensor | None) -> Tensor:
+    def _recolour(self, images: Tensor, draws: Draws, drawn: Tensor | None) -> Tensor:
         for change in JITTER if self.jitter else ():
-            images = change(images, self.jitter * (2 * _uniform(images, generator, 1, 1, 1) - 1))
+            images = change(images, self.jitter * (2 * draws.uniform(1, 1, 1) - 1))
         for change, amount in zip(POLICY, drawn.unbind(1), strict=False) if drawn is not None else ():
             images = change(images, amount)
         return images
 
-    def _warp(self, images: Tensor, generator: torch.Generator, moves: Tensor | None) -> Tensor:
+    def _warp(self, images: Tensor, draws: Draws, moves: Tensor | None) -> Tensor:
         # One resampling for all the geometry, so that an image is blurred once. Each output pixel looks up its
         # source in pixels from the centre, which keeps angles true in an image that is not square.
         height, width = images.shape[2:]
-        turn, zoom, slant, right, down = (2 * _uniform(images, generator, 5, 1, 1) - 1).unbind(1)
+        turn, zoom, slant, right, down = (2 * draws.uniform(5, 1, 1) - 1).unbind(1)
         x = torch.arange(width, device=images.device) - (width - 1) / 2 - (right * (self.shift + 0.499)).round()
         y = (
             torch.arange(height, device=images.device)[:, None]
@@ -104,11 +121,11 @@ class Augment:
         x, y = cos * x + sin * y, cos * y - sin * x
         x = x + slant.tan() * y
         if self.elastic:
-            noise = torch.randn(2, len(images), height, width, generator=generator, device=images.device)
+            noise = draws.displacements(height, width)
             dx, dy = self.elastic * self._blur(height, images) @ noise @ self._blur(width, images).T
             x, y = x + dx, y + dy
         if self.crop:
-            area, shape, across, up = _uniform(images, generator, 4, 1, 1).unbind(1)
+            area, shape, across, up = draws.uniform(4, 1, 1).unbind(1)
             area, shape = 1 - self.crop * area, (4 / 3) ** (2 * shape - 1)
             shape = shape.clamp(area, 1 / area)  # so that it fits inside
             wide, high = (area * shape).sqrt(), (area / shape).sqrt()
@@ -133,12 +150,8 @@ def resized(sides: Sequence[int], shorter: int) -> list[int]:
     return [round(side * shorter / min(sides)) for side in sides]
 
 
-def _uniform(images: Tensor, generator: torch.Generator, *size: int) -> Tensor:
-    return torch.rand(len(images), *size, generator=generator, device=images.device)
-
-
-def _band(images: Tensor, generator: torch.Generator, size: int) -> Tensor:
-    length, place = _uniform(images, generator, 2, 1).unbind(1)
+def _band(images: Tensor, draws: Draws, size: int) -> Tensor:
+    length, place = draws.uniform(2, 1).unbind(1)
     length = ((0.15 + 0.35 * length) * size).ceil()
     offsets = torch.arange(size, device=images.device) - (place * (size - length + 1)).floor()
     return (offsets >= 0) & (offsets < length)

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock
 from platformdirs import user_cache_path
 from rich.console import Console
 from rich.progress import Progress
@@ -22,6 +21,7 @@ from eralab.data.readers.base import SPLIT_WORDS, Array, Framing, Layout, Option
 from eralab.data.readers.labels import in_order, tidied
 from eralab.data.splits import Split, check_range
 from eralab.errors import RunError, UsageError
+from eralab.locks import lock_for
 from eralab.models.geometry import Shape, show
 
 VERSION = 6  # raise it when a reader changes what it gives
@@ -49,7 +49,7 @@ def cache_folder(*names: str) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as held:
             with suppress(OSError):  # a cache that nobody can write needs no lock
-                held.enter_context(FileLock(folder / ".lock"))
+                held.enter_context(lock_for(folder / ".lock"))
             yield folder
     except OSError as error:
         raise RunError(f"Cannot use the cache in {folder}: {error.strerror}. ERALAB_CACHE moves it.") from None

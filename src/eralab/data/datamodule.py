@@ -8,20 +8,20 @@ from eralab.data.loader import Data, Loader
 
 
 class DataModule(LightningDataModule):
-    """Without `divide_validation`, each rank validates on every sample, which is right however a module logs."""
+    """Without `divide_scoring`, each rank validates and tests on every sample, which is right however a module logs."""
 
-    def __init__(self, data: Data, divide_validation: bool = False) -> None:
+    def __init__(self, data: Data, divide_scoring: bool = False) -> None:
         super().__init__()
-        self.data, self.divide_validation = data, divide_validation
+        self.data, self.divide_scoring = data, divide_scoring
 
     def train_dataloader(self) -> Loader:
         return self._loader("train", divided=True)
 
     def val_dataloader(self) -> Loader:
-        return self._loader("val", self.divide_validation)
+        return self._loader("val", self.divide_scoring)
 
     def test_dataloader(self) -> Loader:
-        return self._loader("test", divided=False)
+        return self._loader("test", self.divide_scoring)
 
     def _loader(self, split: str, divided: bool) -> Loader:
         if (trainer := self.trainer) is None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from eralab.data import audit, encoding
-from eralab.data.augment import Augment
+from eralab.data.augment import Augment, Draws
 from eralab.data.encoding import Encoding
 from eralab.data.handwriting import Form, measure_form
 from eralab.data.readers.base import Framing, Layout
@@ -63,11 +63,11 @@ class Spec:
         return encoding.decode(inputs * std + mean, self.encoding) if self.encoding else inputs * std + mean
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Loader:
     """One pass over a split. `training` passes draw their order and augmentation from torch's global generator.
 
-    Every rank draws the same batches and keeps its own part of each. So all take the same number of steps, no sample
+    Every rank draws the same batches and prepares its own part of each. So all take the same number of steps, no sample
     is repeated to even them out, and the batches do not depend on the number of ranks.
     """
 
@@ -82,38 +82,63 @@ class Loader:
     ranks: int = 1
     progress: Callable[[], tuple[int, int]] = lambda: (0, 1)  # the epoch, and how many there are, for augmentation
 
+    def __post_init__(self) -> None:
+        self.served, self.first_state = 0, torch.get_rng_state()  # of the pass in progress
+        self.generator: torch.Generator | None = None
+        self.resumed: dict[str, Any] = {}  # where the next pass takes up
+
     def __len__(self) -> int:
         whole, left = divmod(len(self.split), self.size)
         # Batch norm cannot train on a single sample, so a lone last one joins the batch before it.
         return max(whole + (left > self.training), 1)
 
     def __iter__(self) -> Iterator[Batch]:
-        home = self.split.labels.device
-        device = self.device or home
+        device = self.device or self.split.labels.device
         mean, std = self.spec.statistics(device)
-        order = (torch.randperm if self.shuffle else torch.arange)(len(self.split)).to(home)
-        # A generator of its own keeps augmentation the same whatever else draws numbers, such as dropout.
-        generator = torch.Generator(device).manual_seed(int(torch.randint(2**62, ()))) if self.augment else None
-        epoch, epochs = self.progress()
-        for index in range(len(self)):
-            rows = order[index * self.size : (index + 1) * self.size if index + 1 < len(self) else None]
-            inputs, labels = self.split.gather(rows)
-            inputs = inputs.to(device).float()
-            if self.augment and generator:
-                inputs = self.augment(inputs, generator, self.spec.white, epoch, rows)
+        order, (epoch, epochs) = self._begin(device), self.progress()
+        indices = range(self.served, len(self))
+        parts = [order[index * self.size :][self._own_part(index)] for index in indices]
+        for index, rows, (inputs, labels) in zip(indices, parts, self.split.fetch(parts, device), strict=True):
+            inputs = inputs.float()
+            if self.augment and self.generator:
+                draws = Draws(self.generator, self._length(index), self._own_part(index))
+                inputs = self.augment(inputs, draws, self.spec.white, epoch, rows)
                 inputs = self.augment.shrunk(inputs, epoch, epochs)
-            if self.ranks > 1:
-                inputs, labels = self._own_part(inputs), self._own_part(labels)
-            yield inputs.sub_(mean).div_(std), labels.to(device)
+            self.served = index + 1
+            yield inputs.sub_(mean).div_(std), labels
+
+    def _begin(self, device: torch.device) -> Tensor:
+        """Draw the pass's order, or draw that of an interrupted pass again."""
+        resumed, self.resumed = self.resumed, {}
+        self.served, self.first_state = resumed.get("served", 0), resumed.get("first_state", torch.get_rng_state())
+        with torch.random.fork_rng(devices=[], enabled=bool(resumed)):
+            torch.set_rng_state(self.first_state)
+            order = (torch.randperm if self.shuffle else torch.arange)(len(self.split))
+            if self.augment:  # a generator of its own keeps it the same whatever else draws numbers, such as dropout
+                self.generator = torch.Generator(device).manual_seed(int(torch.randint(2**62, ())))
+        if self.generator and device.type in resumed:
+            self.generator.set_state(resumed[device.type])
+        return order.to(self.split.labels.device)
+
+    def state_dict(self) -> dict[str, Any]:
+        drawn = {self.generator.device.type: self.generator.get_state()} if self.generator else {}
+        return {"served": self.served, "first_state": self.first_state, **drawn}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.resumed = state if state["served"] < len(self) else {}
 
     def share(self, index: int) -> float:
         """This rank's part of a batch, times the number of ranks."""
-        size = self.size if index + 1 < len(self) else len(self.split) - index * self.size
-        return len(range(self.rank, size, self.ranks)) * self.ranks / size
+        return len(range(self.rank, self._length(index), self.ranks)) * self.ranks / self._length(index)
 
-    def _own_part(self, whole: Tensor) -> Tensor:
-        part = whole.tensor_split(self.ranks)[self.rank]
-        return part if len(part) else whole[:1]  # it must still take part in the step, with a share of 0
+    def _length(self, index: int) -> int:
+        return self.size if index + 1 < len(self) else len(self.split) - index * self.size
+
+    def _own_part(self, index: int) -> slice:
+        """A rank that would get nothing must still take part in the step. It gets one sample, with a share of 0."""
+        each, left = divmod(self._length(index), self.ranks)
+        start, end = (rank * each + min(rank, left) for rank in (self.rank, self.rank + 1))
+        return slice(start, end) if start < end else slice(1)
 
 
 def unpack(batch: Any) -> Batch:

@@ -5,6 +5,7 @@ import random
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
@@ -62,6 +63,21 @@ class Split:
 
     def gather(self, positions: Tensor | slice) -> tuple[Tensor, Tensor]:
         return self.inputs.index_select(0, self.rows[positions]), self.labels[positions]
+
+    def fetch(self, batches: Sequence[Tensor], device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each batch of positions, on the device. For another device, a thread reads one batch ahead."""
+        if self.labels.device.type == device.type:
+            yield from map(self.gather, batches)
+            return
+        pinned = device.type == "cuda"  # which lets the copy run while the GPU works
+
+        def read(positions: Tensor) -> list[Tensor]:
+            with torch.cuda.device(device if pinned else -1):  # a new thread would leave a context on GPU 0
+                return [part.pin_memory() if pinned else part for part in self.gather(positions)]
+
+        with ThreadPoolExecutor(1) as reader:
+            for inputs, labels in reader.map(read, batches, buffersize=1):
+                yield inputs.to(device, non_blocking=pinned), labels.to(device, non_blocking=pinned)
 
     def sample_names(self) -> list[Any]:
         """Where the source gives none, the samples' numbers in it."""

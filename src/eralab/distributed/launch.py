@@ -3,7 +3,6 @@
 import os
 import pickle
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -12,10 +11,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from eralab.distributed.slurm import is_one_of_several_tasks
 from eralab.errors import RunError, UsageError
 from eralab.signals import Stopped, handling
 
 GRACE_SECONDS = 15  # for the others to notice that a rank has died, and for rank 0 to record it
+# gloo would pick the interface of the host's name, which a laptop may be unable to resolve.
+LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 
 
 class RankDied(RunError):
@@ -24,7 +26,7 @@ class RankDied(RunError):
 
 def is_rank() -> bool:
     """Whether torchrun, srun or `launch` started this process as one of a job's ranks."""
-    return {"RANK", "LOCAL_RANK", "WORLD_SIZE"} <= os.environ.keys() or int(os.getenv("SLURM_STEP_NUM_TASKS", 1)) > 1
+    return {"RANK", "LOCAL_RANK", "WORLD_SIZE"} <= os.environ.keys() or is_one_of_several_tasks()
 
 
 def is_first() -> bool:
@@ -41,14 +43,14 @@ def launch(work: Callable[[], object], count: int) -> None:
     with tempfile.TemporaryDirectory(prefix="eralab-") as folder:
         shared = {
             "OMP_NUM_THREADS": str(max(cores() // count, 1)),
-            "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1],  # loopback
+            **({} if sys.platform == "win32" else {"GLOO_SOCKET_IFNAME": LOOPBACK}),
             **os.environ,
             "PYTHONPATH": os.pathsep.join(sys.path),
             "WORLD_SIZE": str(count),
             "LOCAL_WORLD_SIZE": str(count),
             "MASTER_ADDR": "127.0.0.1",
             "MASTER_PORT": "0",  # Lightning wants one, but the ranks meet in a file, so no port can be taken
-            "ERALAB_RENDEZVOUS": Path(folder, "rendezvous").as_uri(),
+            "ERALAB_RENDEZVOUS": str(Path(folder, "rendezvous")),
         }
         Path(folder, "work").write_bytes(pickle.dumps(work))
         command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", folder]

@@ -15,6 +15,7 @@ from eralab.callbacks.seeding import Seeding
 from eralab.callbacks.signals import StopOnSignal
 from eralab.callbacks.tracking import Tracking
 from eralab.callbacks.validation import ValidateAtEnd
+from eralab.callbacks.within_epoch import SaveWithinEpoch
 from eralab.config.instantiate import as_target, instantiate, locate
 from eralab.config.schema import Ramp
 from eralab.errors import UsageError
@@ -22,7 +23,7 @@ from eralab.loggers.local import StepsLogger
 from eralab.runs.active import ActiveRun
 from eralab.runs.length import build_schedule
 
-REQUIRED = (Seeding, StopOnSignal, ValidateAtEnd, History, Eras, Checkpoint, Tracking)
+REQUIRED = (Seeding, StopOnSignal, ValidateAtEnd, History, Eras, Checkpoint, SaveWithinEpoch, Tracking)
 ORDER = (
     Seeding,
     StopOnSignal,

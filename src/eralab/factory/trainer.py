@@ -51,11 +51,12 @@ def build_trainer(run: ActiveRun, callbacks: list[Callback], loggers: list[Logge
         # Lightning sets this, and every optimizer step then spends half a millisecond looking for NVIDIA's library.
         os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
 
-    indices = run.config.trainer.devices
+    if ranks.device.type == "cuda" and run.config.data.target.startswith("eralab.") and run.config.module:
+        options.setdefault("benchmark", not options["deterministic"])  # the shapes are few, so cuDNN's search pays
     ours = {
         "accelerator": ranks.device.type,
-        "devices": indices if isinstance(indices, list) else ranks.per_node,
-        "num_nodes": ranks.count // ranks.per_node,
+        "devices": sorted(set(ranks.indices)) if ranks.device.type == "cuda" else len(ranks.indices),
+        "num_nodes": ranks.count // len(ranks.indices),
         "strategy": _strategy(run, options.pop("strategy", "auto"), options.pop("find_unused_parameters")),
         "plugins": _plugins(run, options.pop("plugins", None), options.pop("sync_batchnorm", None)),
         "max_epochs": max_epochs(run.config),
@@ -89,6 +90,8 @@ def _strategy(run: ActiveRun, chosen: Any, find_unused: bool) -> Strategy:
         strategy = ExactDDP(broadcast_buffers=False) if run.config.module else ExactDDP()
     if find_unused or run.config.freeze.layers or chosen == "ddp_find_unused_parameters_true":
         strategy._ddp_kwargs["find_unused_parameters"] = True
+    if run.ranks.device.type == "cuda":  # Lightning would not take a list in which each rank's is GPU 0
+        strategy.parallel_devices = [torch.device("cuda", index) for index in run.ranks.indices]
     strategy.seed = run.config.seed or 0
     return strategy
 
@@ -121,7 +124,7 @@ def build_datamodule(run: ActiveRun, trainer: Trainer) -> LightningDataModule | 
     for name, limit in (("train", config.trainer.limit_train_batches), ("val", config.trainer.limit_val_batches)):
         if limit and limit < 1 and limit * (batches := len(data.batches(name))) < 1:
             raise UsageError(f"trainer.limit_{name}_batches={limit} leaves none of the {batches} batches.")
-    return DataModule(data, divide_validation=bool(config.module and config.module.target.startswith("eralab.")))
+    return DataModule(data, divide_scoring=bool(config.module and config.module.target.startswith("eralab.")))
 
 
 def _recorded_spec(run: ActiveRun) -> Spec | None:

@@ -53,7 +53,7 @@ class RunLogger:
             self.by_step.update(values)
             self.guarded(self.write_step, values, step)
 
-    def catch_up(self, rows: Sequence[Row]) -> None:
+    def catch_up(self, rows: Sequence[Row], steps: int) -> None:
         """A kill, a failure or a logger that is new to this run may have left epochs unsent."""
         self.progress = len(rows)
         for row in rows[self._sent().get(type(self).__name__, 0) :]:

@@ -38,13 +38,18 @@ class StepsLogger(RunLogger, Logger):
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         """config.yaml has them."""
 
-    def catch_up(self, rows: Sequence[Row]) -> None:
-        """Forget the steps of an epoch that was cut short, since it is repeated."""
+    def catch_up(self, rows: Sequence[Row], steps: int) -> None:
+        """Forget what was logged after the checkpoint, since it is repeated."""
+
+        def stands(line: bytes) -> bool:
+            epoch, step, _ = line.split(b",", 2)
+            return int(epoch) < self.epoch or (int(epoch) == self.epoch and int(step or steps) < steps)
+
         self.epoch = len(rows)
         if self.file.exists():
             with reading(self.file, most_bytes=float("inf")):
                 header, *lines = self.file.read_bytes().splitlines(keepends=True) or [b""]
-                kept = [line for line in lines if line.endswith(b"\n") and int(line.partition(b",")[0]) < self.epoch]
+                kept = [line for line in lines if line.endswith(b"\n") and stands(line)]
             replace_file(self.file, b"".join([header, *kept]))
 
     def log_epoch(self, row: Row) -> None:

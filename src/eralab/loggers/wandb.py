@@ -11,6 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import requests
 import wandb
 from lightning.fabric.loggers.logger import _DummyExperiment
 from lightning.fabric.utilities.logger import _add_prefix
@@ -21,6 +22,7 @@ from eralab.metrics.scores import Scores
 from eralab.runs.active import ActiveRun
 
 MOST_ROWS = 10_000  # W&B cuts a longer table short
+FINISH_SECONDS = 60  # to wait for the last upload, should the network have gone
 RESULTS = ("status", "epochs", "best_epoch", "train_seconds", "parameters")
 
 
@@ -74,22 +76,35 @@ class WandB(RunLogger, WandbLogger):
         # Someone else's run may name their project. It goes online only for the user who put it there, or on request.
         composed = not job.resuming and (job.inherited is None or job.trust.everything)
         chosen = composed or any(text.lstrip("+").startswith("logger=") for text in job.overrides)
-        self.online = bool(owner and (chosen or owner == stored.get("owner")))
-        folder.update_summary({"wandb": {"id": run_id, "owner": owner if self.online else stored.get("owner")}})
+        allowed = bool(owner and (chosen or owner == stored.get("owner")))
+        self.online = allowed and _server_answers()
+        if allowed and not self.online:
+            self.run.log.say("W&B's server does not answer, so this run logs offline.", "yellow")
+        folder.update_summary({"wandb": {"id": run_id, "owner": owner if allowed else stored.get("owner")}})
 
         names = {f"{group}_name": name for group, name in config.groups.items()}
         mode = "offline" if os.getenv("WANDB_MODE") != "disabled" else "disabled"
+        values, shared = config.model_dump(exclude={"groups", "logger"}) | names, wandb.setup().settings
+        settings = wandb.Settings(silent=True, console="off", save_code=False, disable_code=True, init_timeout=30)
+        settings.finish_timeout = shared.finish_timeout or FINISH_SECONDS * (30 if self.upload_checkpoint else 1)
         options: dict[str, Any] = {
-            "config": config.model_dump(exclude={"groups", "logger"}) | names,
-            "settings": wandb.Settings(silent=True, console="off", save_code=False, disable_code=True, init_timeout=30),
+            "config": values,
+            "settings": settings,
             **{key: value for key, value in self._wandb_init.items() if value is not None},
             "id": run_id,
-            "resume": "allow" if self.online else None,
+            "resume": "allow",  # offline too, or syncing a later part would overwrite the earlier
             "mode": "online" if self.online else mode,
         }
         if wandb.run is not None:  # the caller's own, which must stay open
             options["reinit"] = "create_new"
-        self._experiment = wandb.init(**options)
+        agents_id, shared.run_id = shared.run_id, run_id  # under an agent, wandb.init ignores its `id`
+        try:
+            self._experiment = wandb.init(**options)
+        finally:
+            shared.run_id = agents_id
+        for key, section in values.items():  # and puts the agent's `model: NAME` in place of that section
+            if isinstance(section, dict) and isinstance(self.experiment.config.get(key), str):
+                self.experiment.config[f"{key}_settings"] = section
         self.experiment.define_metric("epoch", hidden=True)
         self.experiment.define_metric("progress", hidden=True)
         self.experiment.define_metric("*", step_metric="epoch", step_sync=False)
@@ -151,6 +166,15 @@ def _confusion(test: Scores, classes: Sequence[str]) -> Any:
     mistakes = Counter(zip(test.labels[~test.right].tolist(), test.guesses[~test.right].tolist(), strict=True))
     rows = [[classes[label], classes[guess], count] for (label, guess), count in mistakes.most_common(MOST_ROWS)]
     return wandb.Table(["Actual", "Predicted", f"Samples (at most {MOST_ROWS:,} commonest mistakes)"], rows)
+
+
+def _server_answers() -> bool:
+    """A compute node often has the user's key but no network, and W&B would keep trying."""
+    try:
+        requests.head(wandb.setup().settings.base_url, timeout=5)
+    except requests.RequestException as error:
+        return isinstance(error, requests.exceptions.SSLError)  # whose certificates W&B checks in its own way
+    return True
 
 
 def _owner(run_id: str) -> str | None:

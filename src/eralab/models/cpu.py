@@ -10,8 +10,10 @@ SMALLEST = 2**24  # multiply-adds, below which changing the layout costs what it
 
 
 def channels_last(x: Tensor) -> Tensor:
+    """On a CPU, and on CUDA's tensor cores. Apple's GPUs have faults in this layout."""
+    gains = x.is_cpu or (x.is_cuda and torch.is_autocast_enabled("cuda"))
     # `contiguous` would not do: it leaves a one-channel input as it is, and the output then comes out channels first.
-    return x.to(memory_format=torch.channels_last) if x.is_cpu and x.ndim == 4 else x
+    return x.to(memory_format=torch.channels_last) if gains and x.ndim == 4 else x
 
 
 def feed_channels_last(network: nn.Module) -> None:

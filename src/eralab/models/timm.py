@@ -11,6 +11,7 @@ from torch.nn import functional
 from eralab.arguments import Count
 from eralab.errors import RunError, require, suggest
 from eralab.models.block import output_shape
+from eralab.models.cpu import channels_last
 from eralab.models.geometry import Shape, show
 
 
@@ -81,7 +82,7 @@ class Timm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2:] != self.size:
             x = functional.interpolate(x, self.size, mode="bilinear", antialias=max(x.shape[2:]) > max(self.size))
-        x = (x * self.scale + self.offset).contiguous(memory_format=torch.channels_last)
+        x = channels_last(x * self.scale + self.offset)
         scores: Tensor = self.head(self.body(x))
         return scores
 

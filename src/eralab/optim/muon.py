@@ -30,6 +30,7 @@ class Muon(torch.optim.AdamW):
         network: nn.Module | None = None,
     ) -> None:
         super().__init__(params, lr, betas, weight_decay=weight_decay, fused=True)
+        self._step_supports_amp_scaling = False  # only AdamW's own step would unscale float16's gradients
         given = dict.fromkeys(weight for group in self.param_groups for weight in group["params"])
         in_order = given if network is None else weights(network)  # which groups do not keep
         matrices = [weight for weight in in_order if weight in given and weight.ndim > 1]

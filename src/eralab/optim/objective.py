@@ -33,7 +33,10 @@ class Loss(nn.Module):
 
     def each(self, logits: Tensor, labels: Tensor) -> Tensor:
         if self.kind == "hinge":
-            losses = functional.multi_margin_loss(logits.float(), labels, reduction="none")
+            # torch's multi_margin_loss, which has no kernel on Apple's GPUs
+            margins = (1 + logits.float() - logits.float().gather(1, labels[:, None])).relu()
+            is_label = torch.arange(logits.shape[1], device=labels.device) == labels[:, None]
+            losses = margins.masked_fill(is_label, 0).mean(1)
         else:
             losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=self.label_smoothing)
         return losses if self.weights is None else losses * self.weights[labels]

@@ -8,8 +8,7 @@ torch.optim differs: its velocity leaves the rate out, its Adagrad and Adadelta 
 has epsilon outside the root. Without momentum, SGD, Adagrad and Adadelta here equal torch's.
 """
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,7 +18,8 @@ from torch.optim.sgd import sgd
 
 from eralab.arguments import Fraction, Positive
 
-State = dict[str, Tensor]  # one parameter's moments, each zero until first written
+Tensors = Sequence[Tensor]  # one for each parameter that is updated together
+Moments = Callable[[str], list[Tensor]]  # their state by name, which is zero until first written
 
 
 class SGD(torch.optim.Optimizer):
@@ -30,28 +30,37 @@ class SGD(torch.optim.Optimizer):
     ) -> None:
         super().__init__(params, {"lr": lr, "momentum": momentum, "nesterov": nesterov, "damped": damped})
 
-    def direction(self, gradient: Tensor, state: State) -> Tensor:
-        """The step is `-lr` times this. It must be a new tensor, because it is scaled in place."""
-        return gradient.clone()
+    def direction(self, gradients: list[Tensor], moments: Moments) -> Tensors:
+        """The step is `-lr` times this. It must be new tensors, because they are scaled in place."""
+        return torch._foreach_mul(gradients, 1)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         with torch.no_grad():
             for group in self.param_groups:
-                for weight in group["params"]:
-                    if weight.grad is not None:
-                        self._update(weight, weight.grad, group)
+                weights = [weight for weight in group["params"] if weight.grad is not None]
+                # A CPU is fastest while one weight stays in its cache, and a GPU with few launches.
+                alone = [[weight] for weight in weights if weight.is_cpu]
+                for together in filter(None, [*alone, [weight for weight in weights if not weight.is_cpu]]):
+                    self._update(together, group)
         return loss
 
-    def _update(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
-        state = defaultdict(lambda: torch.zeros_like(weight), self.state[weight])
+    def _update(self, weights: list[Any], group: dict[str, Any]) -> None:
+        def moments(name: str) -> list[Tensor]:
+            for weight in weights:
+                if name not in self.state[weight]:
+                    self.state[weight][name] = torch.zeros_like(weight)
+            return [self.state[weight][name] for weight in weights]
+
         mu = group["momentum"]
-        descent = self.direction(gradient, state).mul_(group["lr"] * (1 - mu if group["damped"] else 1))
+        descent = list(self.direction([weight.grad for weight in weights], moments))
+        torch._foreach_mul_(descent, group["lr"] * (1 - mu if group["damped"] else 1))
+        velocities: list[Any] = moments("velocity") if mu else [None] * len(weights)
         # At rate 1, torch's SGD computes exactly this momentum, and its fused form does so in one pass over memory.
         sgd(
-            [weight],
-            [descent],
-            [state["velocity"] if mu else None],
+            weights,
+            descent,
+            velocities,
             fused=True,
             lr=1.0,
             momentum=mu,
@@ -60,7 +69,6 @@ class SGD(torch.optim.Optimizer):
             weight_decay=0.0,
             maximize=False,
         )
-        self.state[weight].update(state)
 
 
 class Adagrad(SGD):
@@ -70,8 +78,11 @@ class Adagrad(SGD):
         super().__init__(params, **options)
         self.eps = eps
 
-    def direction(self, gradient: Tensor, state: State) -> Tensor:
-        return gradient / state["squares"].addcmul_(gradient, gradient).sqrt().add_(self.eps)
+    def direction(self, gradients: list[Tensor], moments: Moments) -> Tensors:
+        torch._foreach_addcmul_(moments("squares"), gradients, gradients)
+        roots = torch._foreach_sqrt(moments("squares"))
+        torch._foreach_add_(roots, self.eps)
+        return torch._foreach_div(gradients, roots)
 
 
 class RMSProp(SGD):
@@ -81,11 +92,16 @@ class RMSProp(SGD):
         super().__init__(params, **options)
         self.rho, self.eps = rho, eps
 
-    def average(self, squares: Tensor, value: Tensor) -> Tensor:
-        return squares.mul_(self.rho).addcmul_(value, value, value=1 - self.rho)
+    def average(self, squares: list[Tensor], values: list[Tensor]) -> None:
+        torch._foreach_mul_(squares, self.rho)
+        torch._foreach_addcmul_(squares, values, values, 1 - self.rho)
 
-    def direction(self, gradient: Tensor, state: State) -> Tensor:
-        return self.average(state["squares"], gradient).add(self.eps).rsqrt_().mul_(gradient)
+    def direction(self, gradients: list[Tensor], moments: Moments) -> Tensors:
+        self.average(moments("squares"), gradients)
+        directions = torch._foreach_add(moments("squares"), self.eps)
+        torch._foreach_rsqrt_(directions)
+        torch._foreach_mul_(directions, gradients)
+        return directions
 
 
 class Adadelta(RMSProp):
@@ -94,7 +110,9 @@ class Adadelta(RMSProp):
     def __init__(self, params: ParamsT, eps: Positive = 1e-6, **options: Any) -> None:
         super().__init__(params, eps=eps, **options)
 
-    def direction(self, gradient: Tensor, state: State) -> Tensor:
-        delta = super().direction(gradient, state).mul_(state["deltas"].add(self.eps).sqrt_())
-        self.average(state["deltas"], delta)
-        return delta
+    def direction(self, gradients: list[Tensor], moments: Moments) -> Tensors:
+        deltas, roots = list(super().direction(gradients, moments)), torch._foreach_add(moments("deltas"), self.eps)
+        torch._foreach_sqrt_(roots)
+        torch._foreach_mul_(deltas, roots)
+        self.average(moments("deltas"), deltas)
+        return deltas

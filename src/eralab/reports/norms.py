@@ -14,6 +14,8 @@ SAMPLES = 4  # steps of an epoch whose gradients are measured
 
 
 class Norms(Callback):
+    epoch_attributes = ("gradients", "steps")
+
     def __init__(self) -> None:
         self.history: dict[str, list[dict[str, float]]] = {"weights": [], "gradients": []}
 

@@ -102,7 +102,7 @@ def hidden_features(network: nn.Module, inputs: Tensor) -> Tensor:
             network(batch.to(device_of(network)))
     features = torch.cat(seen or [inputs.flatten(1)]).float()
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         directions = torch.pca_lowrank(features, min(8, *features.shape), niter=4)[2][:, :2]
     return functional.pad((features - features.mean(0)) @ directions, (0, 2 - directions.shape[1]))
 

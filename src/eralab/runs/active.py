@@ -1,5 +1,6 @@
 """The run that this process is working on: its settings, folder, ranks and log."""
 
+import atexit
 import logging
 import secrets
 import time
@@ -10,13 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from lightning import Trainer
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from eralab.console import describe_scores, detail_lines
-from eralab.distributed.ranks import join
-from eralab.errors import UsageError
+from eralab.distributed.ranks import join, leave_together
+from eralab.errors import DivergedError, UsageError
 from eralab.hardware import best_precision, keep_freed_memory
 from eralab.runs import sources
 from eralab.runs.folder import RunFolder
@@ -45,17 +47,26 @@ EXPECTED_WARNINGS = (  # about choices made here on purpose
 @contextmanager
 def start(job: Job) -> Iterator[ActiveRun]:
     """Join the other ranks and settle the job. Nothing is written yet."""
-    signals = Signals()
+    signals, in_step = Signals(), False
+    atexit.unregister(leave_together)
     try:
         with handling(signals), quiet_lightning():
             keep_freed_memory()
             yield ActiveRun(job, signals)
             if signals.received:  # too late for this run, but a sweep must not go on
                 raise Stopped(signals.received)
+        in_step = True
+    except DivergedError:
+        in_step = True
+        raise
     except Stopped as stop:
+        in_step = signals.deferred
         raise stop.outcome() from None
     except MisconfigurationException as error:
         raise UsageError(str(error)) from None
+    finally:
+        if in_step and torch.distributed.is_available() and torch.distributed.is_initialized():
+            atexit.register(leave_together)
 
 
 @contextmanager
@@ -108,6 +119,8 @@ class ActiveRun:
         if config.trainer.precision == "auto":
             # Someone's own LightningModule gets Lightning's default, since not every task can bear bf16.
             precision = best_precision(self.ranks.device) if config.module else "32-true"
+            if precision == "16-mixed" and config.optimizer and config.optimizer.target.endswith("LBFGS"):
+                precision = "32-true"  # loss scaling cannot serve an optimizer that evaluates the loss again
             config = config.replace({"trainer.precision": precision})
         return replace(job, config=config)
 

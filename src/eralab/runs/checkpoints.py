@@ -18,6 +18,7 @@ from eralab.runs.folder import RunFolder, check_format
 from eralab.runs.migrations import migrate_checkpoint
 
 Checkpoint = dict[str, Any]
+WITHIN_EPOCH = "within_epoch"  # a key that only a checkpoint from between two steps has
 
 # Numbers from NumPy slip into many a state. Arrays of objects stay out, as their dtype's class is not here.
 NUMPY: list[Any] = [np.ndarray, np.dtype, np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
@@ -64,7 +65,7 @@ def read_best(folder: RunFolder) -> Checkpoint:
     if epoch is not None and best and _history(best)[0] == rows[: epoch + 1]:
         _check_settings(folder, best, folder.best)
         return best
-    if epoch == len(rows) - 1:  # best.ckpt is a copy of last.ckpt, and may be yet to come
+    if epoch == len(rows) - 1 and WITHIN_EPOCH not in last:  # best.ckpt is a copy of last.ckpt, and may be yet to come
         return read_last(folder)
     if not best:
         raise UsageError(f"{folder.best} is missing.")

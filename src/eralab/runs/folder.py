@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from eralab.config.identity import differences, list_differences, with_recorded_values
 from eralab.config.schema import Config
-from eralab.errors import UsageError
+from eralab.errors import RunError, UsageError
+from eralab.locks import take
 from eralab.runs import sources
 from eralab.runs.files import contain, load_yaml, reading, replace_file
 from eralab.runs.migrations import FORMAT, comparable_fingerprint, migrate_config, migrate_summary
@@ -25,7 +26,7 @@ COLUMNS = ("epoch", "era", "lr", "momentum", "train/loss", "train/acc", "val/los
 WRITTEN = (
     "train.log",
     "steps.csv",
-    ".lock",
+    ".lock*",
     "checkpoints",
     "predictions",
     "pictures",
@@ -57,6 +58,7 @@ class RunFolder:
         self.config_file = path / "config.yaml"
         self.summary_file = path / "summary.json"
         self.metrics_file = path / "metrics.csv"
+        self.newer_metrics = path / "metrics-new.csv"  # Windows cannot replace a file that is open, as in Excel
         self.code_file = path / "code.zip"
         self.best = path / "checkpoints" / "best.ckpt"
         self.last = path / "checkpoints" / "last.ckpt"
@@ -76,13 +78,11 @@ class RunFolder:
         return migrate_summary(summary)
 
     def metrics(self) -> list[Row]:
-        if not self.metrics_file.exists():
-            return []
-        with reading(self.metrics_file), self.metrics_file.open(encoding="utf-8-sig", newline="") as file:
-            return [
-                {key: (int if key in COLUMNS[:2] else float)(text) if text else None for key, text in row.items()}
-                for row in csv.DictReader(file)
-            ]
+        for path in (self.newer_metrics, self.metrics_file):
+            if path.exists():
+                with reading(path), path.open(encoding="utf-8-sig", newline="") as file:
+                    return [_parsed(row) for row in csv.DictReader(file)]
+        return []
 
     def code(self) -> sources.Versions:
         return sources.unpack(self.code_file)
@@ -113,7 +113,11 @@ class RunFolder:
         writer = csv.DictWriter(text, list(columns), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
-        replace_file(self.metrics_file, text.getvalue())
+        try:
+            replace_file(self.metrics_file, text.getvalue())
+            self.newer_metrics.unlink(missing_ok=True)
+        except RunError:
+            replace_file(self.newer_metrics, text.getvalue())
 
     def admit(self, config: Config, extending: bool = False) -> Config:
         """Refuse a folder that holds anything but this run. Return `config` with the values that the run recorded."""
@@ -168,10 +172,9 @@ class RunFolder:
         """
         patterns = WRITTEN if trusted else ["*"]
         contain(self.path, [entry for pattern in patterns for entry in self.path.glob(pattern)])
-        lock = FileLock(self.path / ".lock")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
+            lock = take(self.path / ".lock")
         except Timeout:
             raise UsageError(f"Another process is training in {self.path}.") from None
         except OSError as error:
@@ -183,6 +186,10 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+
+def _parsed(row: dict[str, str]) -> Row:
+    return {key: (int if key in COLUMNS[:2] else float)(text) if text else None for key, text in row.items()}
 
 
 def find_runs(folders: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:

@@ -17,6 +17,7 @@ CALLBACKS_OF_FORMAT_2 = {
     "features": "eralab.callbacks.features.ReuseFeatures",
     "predictions": "eralab.callbacks.predictions.Predictions",
     "checkpoint": "eralab.callbacks.checkpoint.Checkpoint",
+    "within_epoch": "eralab.callbacks.within_epoch.SaveWithinEpoch",
     "progress": "eralab.callbacks.progress.Progress",
     "tracking": "eralab.callbacks.tracking.Tracking",
     "norms": "eralab.reports.norms.Norms",

@@ -14,7 +14,7 @@ from rich.console import Group
 
 from eralab.console import data_lines, describe_scores, layer_table
 from eralab.errors import DivergedError, PrunedError, RunError, UsageError
-from eralab.hardware import device_name
+from eralab.hardware import device_name, unusable_gpu
 from eralab.metrics.scores import Scores
 from eralab.runs import provenance
 from eralab.runs.active import ActiveRun
@@ -126,6 +126,8 @@ def _introduce(run: ActiveRun, hardware: str) -> None:
     config = run.config
     names = [config.groups[key] for key in ("model", "data", "optimizer", "schedule") if key in config.groups]
     run.log.say(f"{', '.join([*names, 'seed'])} {config.seed} on {hardware}, {config.trainer.precision}", "bold")
+    if config.trainer.accelerator == "auto" and run.ranks.device.type == "cpu" and (problem := unusable_gpu()):
+        run.log.say(problem, "yellow")
     show = run.log.record if run.job.sweep else run.log.say
     for line in [*data_lines(run.data.description), *run.notes]:
         show(line)
@@ -151,8 +153,8 @@ def _interrupted(run: ActiveRun, trainer: Trainer, module: LightningModule, numb
 
 
 def _failed(run: ActiveRun, trainer: Trainer, error: BaseException) -> None:
-    if isinstance(error, PrunedError | SystemExit):  # the second is submitit, requeueing: neither is a fault
-        reason = str(error) if isinstance(error, PrunedError) else "Stopped by the launcher."
+    if isinstance(error, PrunedError | SystemExit):  # neither is a fault
+        reason = str(error) if isinstance(error, PrunedError) else "Stopped by sys.exit."
         run.log.say(reason, "yellow")
         _close(run, trainer, {"status": "interrupted", "error": reason}, 0)
         return

@@ -5,12 +5,11 @@ sweep talk through a small folder, the mailbox: each job leaves its outcome ther
 """
 
 import json
+import math
 import os
 import secrets
 import shutil
 import signal
-import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -23,13 +22,14 @@ from omegaconf import DictConfig, OmegaConf, read_write
 
 from eralab import app
 from eralab.config.compose import HYDRA_ERRORS, load, preview
+from eralab.config.schema import TrainerConfig
 from eralab.console import describe_scores, tell
-from eralab.distributed.launch import cores, is_rank
-from eralab.errors import DivergedError, UsageError
+from eralab.distributed.launch import is_rank
+from eralab.errors import DivergedError, RunError, UsageError
 from eralab.runs.files import contain, replace_file
 from eralab.runs.folder import RunFolder
 from eralab.signals import Signals, Stopped, handling
-from eralab.sweeps.launchers import claim_gpu, every_moment, gpus_to_share
+from eralab.sweeps.launchers import every_moment, places
 from eralab.sweeps.outcomes import Outcome, describe_error, sharing_data
 from eralab.sweeps.preflight import check_grid, compose_each_job_once, in_place_of_the_grid, showing_progress
 
@@ -52,8 +52,6 @@ class SweepMonitor(Callback):
     def __init__(self) -> None:
         self.mailbox: Path | None = None
         self.size: int | None = None  # which only a grid knows
-        self.gpus: tuple[str, ...] = ()
-        self.slots = 1
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         try:
@@ -78,13 +76,14 @@ class SweepMonitor(Callback):
         self.in_process = hydra.launcher._target_.endswith(".BasicLauncher")
         if self.in_process and self.size:
             compose_each_job_once()
-        if "n_jobs" in hydra.launcher and first and self.size:
-            gpus, asked = gpus_to_share(first.trainer), hydra.launcher.n_jobs
-            # joblib gives each worker cores / n_jobs threads, so it must not count workers that would be idle.
-            self.slots = min(asked if asked > 0 else max((len(gpus) or cores()) + 1 + asked, 1), self.size)
-            self.gpus = gpus if len(gpus) > 1 and self.slots > 1 else ()
+        if hydra.launcher._target_.endswith(".JoblibLauncher"):
+            from eralab.sweeps.workers import separate_workers
+
+            trainer = first.trainer if first else TrainerConfig(accelerator="cpu")
+            envs = places(trainer, hydra.launcher.n_jobs, self.size or math.inf)
             with read_write(hydra):
-                hydra.launcher.n_jobs, hydra.launcher.batch_size = self.slots, 1
+                hydra.launcher.n_jobs, hydra.launcher.batch_size = len(envs), 1
+            invocation.exits.enter_context(separate_workers(envs, self._lose))
 
         sweep = Sweep(Path(hydra.sweep.dir))
         contain(sweep.path, [sweep.path / "multirun.yaml", sweep.path / ".launches"])
@@ -100,8 +99,6 @@ class SweepMonitor(Callback):
         if stop.exists():
             raise KeyboardInterrupt
         replace_file(self.mailbox / f"{number}.started", path)
-        if self.gpus:
-            claim_gpu(self.mailbox, self.gpus, self.slots)
 
         def obey() -> bool:
             if asked := stop.exists():
@@ -124,7 +121,6 @@ class SweepMonitor(Callback):
             raise app.Abort(error)  # the other ranks may not know of it, and would wait for this one for ever
         if error and self.in_process:
             tell(f"{Path(config.hydra.runtime.output_dir).name} failed: {describe_error(error, in_full=True)}", "red")
-            traceback.clear_frames(error.__traceback__)  # Hydra keeps the error, and with it the job's tensors
         replace_file(self.mailbox / f"{config.hydra.job.num}.json", json.dumps(error and describe_error(error)))
 
     @contextmanager
@@ -151,7 +147,6 @@ class SweepMonitor(Callback):
             with ExitStack() as stack:
                 stack.enter_context(sharing_data())
                 if not self.in_process:
-                    stack.callback(self._end_workers)
                     stack.enter_context(handling(Signals()))
                     stack.enter_context(every_moment(collect))
                 yield
@@ -172,13 +167,18 @@ class SweepMonitor(Callback):
         collect()
         sweep.outcomes.extend(ended[number] for number in sorted(ended, key=int))
         for path in (unfinished() or [sweep.path]) if lost else []:
-            RunFolder(path).mark_abandoned({"status": "failed", "error": lost})
-            sweep.outcomes.append(Outcome(path, lost))
+            sweep.outcomes.append(outcome := Outcome(path, lost))
+            RunFolder(path).mark_abandoned({"status": outcome.status, "error": lost})
         shutil.rmtree(mailbox, ignore_errors=True)
 
-    def _end_workers(self) -> None:
-        if self.slots > 1 and (loky := sys.modules.get("joblib.externals.loky")):
-            loky.get_reusable_executor(reuse=True).shutdown(kill_workers=True)  # idle ones would hold data and GPUs
+    def _lose(self, number: int, error: RunError) -> None:
+        """Record the failure of a job whose worker had no chance to."""
+        assert self.mailbox is not None
+        if (started := self.mailbox / f"{number}.started").exists():
+            RunFolder(Path(started.read_text(encoding="utf-8"))).mark_abandoned(
+                {"status": "failed", "error": str(error)}
+            )
+            replace_file(self.mailbox / f"{number}.json", json.dumps(str(error)))
 
 
 def _remove_if_unused(path: Path) -> None:
@@ -191,7 +191,7 @@ def _remove_if_unused(path: Path) -> None:
 def _show(outcome: Outcome, folder: Path, place: str) -> None:
     line = f"{place}: {outcome.name_in(folder)}"
     if outcome.error:
-        tell(f"{line} failed: {outcome.error}", "red")
+        tell(f"{line} {outcome.status}: {outcome.error}", "red")
     else:
         scores = describe_scores(RunFolder(outcome.path).summary(), "val")
         tell(f"{line}, validation {scores}" if scores else line)

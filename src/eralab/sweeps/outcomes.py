@@ -15,6 +15,11 @@ class Outcome(NamedTuple):
     path: Path
     error: str | None = None
 
+    @property
+    def status(self) -> str:
+        """A job that its scheduler gave up on has not failed: the same command continues it."""
+        return "interrupted" if str(self.error).startswith("UncompletedJobError") else "failed"
+
     def name_in(self, folder: Path) -> str:
         return os.path.relpath(self.path, folder) if self.path != folder else folder.name
 
@@ -28,7 +33,7 @@ def describe_error(error: BaseException, in_full: bool = False) -> str:
 
 def list_failures(failures: Sequence[Outcome], folder: Path) -> str:
     lines = (f"\n  {failure.name_in(folder)}: {str(failure.error).partition('\n')[0]}" for failure in failures)
-    return f"{len(failures)} failed:{''.join(lines)}"
+    return f"{len(failures)} {' or '.join(sorted({failure.status for failure in failures}))}:{''.join(lines)}"
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 from omegaconf import DictConfig
 from optuna.trial import TrialState
 from sqlalchemy import NullPool
@@ -24,6 +24,7 @@ from eralab.console import describe_scores, describe_values, tell
 from eralab.distributed.launch import is_rank
 from eralab.errors import DivergedError, PrunedError, UsageError
 from eralab.jobs import run_job
+from eralab.locks import lock_for, take
 from eralab.runs import sources
 from eralab.runs.files import contain, replace_file, writing
 from eralab.runs.folder import Row, RunFolder
@@ -56,7 +57,7 @@ class Book:
 
     @cached_property
     def turn(self) -> BaseFileLock:
-        return FileLock(self.path / ".search.lock")
+        return lock_for(self.path / ".search.lock")
 
     @cached_property
     def storage(self) -> optuna.storages.RDBStorage:
@@ -134,16 +135,16 @@ def _definition(space: Space, base: Config) -> Any:
 def _claim(book: Book, space: Space, held: ExitStack) -> int | None:
     """A trial whose process has gone, else a new one if the budget allows. Its lock says that it is taken."""
 
-    def take(number: int) -> int:
-        held.enter_context(FileLock(book.path / ".trials" / f"{number}.lock", blocking=False))
+    def claim(number: int) -> int:
+        held.callback(take(book.path / ".trials" / f"{number}.lock").release)
         return number
 
     trials = book.study.get_trials(deepcopy=False)
     for trial in trials:
         with suppress(Timeout):
             if trial.state == TrialState.RUNNING:
-                return take(trial.number)
-    return take(book.study.ask().number) if len(trials) < space.trials else None
+                return claim(trial.number)
+    return claim(book.study.ask().number) if len(trials) < space.trials else None
 
 
 def _draw(book: Book, space: Space, number: int) -> dict[str, Any]:
