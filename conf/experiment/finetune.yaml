@@ -22,5 +22,5 @@ optimizer:
 param_groups:
   factors: {head: 24}
 schedule:
-  epochs: [10, 2]
+  epochs: [4, 2] # a head that is fitted for longer leaves the second era less to gain
   warmup: 0.1
