@@ -11,7 +11,7 @@ import secrets
 import shutil
 import signal
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -76,6 +76,7 @@ class SweepMonitor(Callback):
         self.in_process = hydra.launcher._target_.endswith(".BasicLauncher")
         if self.in_process and self.size:
             compose_each_job_once()
+        workers: AbstractContextManager[None] = nullcontext()
         if hydra.launcher._target_.endswith(".JoblibLauncher"):
             from eralab.sweeps.workers import separate_workers
 
@@ -83,14 +84,14 @@ class SweepMonitor(Callback):
             envs = places(trainer, hydra.launcher.n_jobs, self.size or math.inf)
             with read_write(hydra):
                 hydra.launcher.n_jobs, hydra.launcher.batch_size = len(envs), 1
-            invocation.exits.enter_context(separate_workers(envs, self._lose))
+            workers = separate_workers(envs, self._lose)
 
         sweep = Sweep(Path(hydra.sweep.dir))
         contain(sweep.path, [sweep.path / "multirun.yaml", sweep.path / ".launches"])
         self.mailbox = sweep.path.absolute() / ".launches" / secrets.token_hex(4)
         tell(f"{self.size or 'The'} jobs in {sweep.path}", "bold")
         invocation.sweep = sweep
-        invocation.exits.enter_context(self._watching(sweep, self.mailbox))
+        invocation.exits.enter_context(self._watching(sweep, self.mailbox, workers))
 
     def on_job_start(self, config: DictConfig, **kwargs: Any) -> None:
         if self.mailbox is None:  # a single run
@@ -124,7 +125,7 @@ class SweepMonitor(Callback):
         replace_file(self.mailbox / f"{config.hydra.job.num}.json", json.dumps(error and describe_error(error)))
 
     @contextmanager
-    def _watching(self, sweep: Sweep, mailbox: Path) -> Iterator[None]:
+    def _watching(self, sweep: Sweep, mailbox: Path, workers: AbstractContextManager[None]) -> Iterator[None]:
         ended: dict[str, Outcome] = {}
         lost = None
 
@@ -147,6 +148,7 @@ class SweepMonitor(Callback):
             with ExitStack() as stack:
                 stack.enter_context(sharing_data())
                 if not self.in_process:
+                    stack.enter_context(workers)
                     stack.enter_context(handling(Signals()))
                     stack.enter_context(every_moment(collect))
                 yield
