@@ -12,7 +12,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[sweep,export,timm,tensorboard,dev]"
+	$(BIN)/python -m pip install --editable ".[sweep,export,timm,tensorboard,demo,dev]"
 	touch $@
 
 train: install

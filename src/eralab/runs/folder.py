@@ -132,7 +132,7 @@ class RunFolder:
             changes.pop("trainer.max_epochs", None)
         if changes:
             advice = (
-                "A resumed run can change only trainer.max_epochs, test, checkpoint_minutes, its devices and its logger."
+                "A resumed run can change only trainer.max_epochs, test, checkpoint_minutes, devices and logger."
                 if extending
                 else "Choose another hydra.run.dir, or extend that run with `eralab resume`."
             )

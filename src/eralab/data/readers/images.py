@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from eralab.data.handwriting import WORKING_SIDE, Form, bring_to_form, has_form
+from eralab.data.handwriting import WORKING_SIDE, Form, has_form
 from eralab.data.readers.base import (
     CHUNK,
     Array,
@@ -139,6 +139,8 @@ def read_image(
     values = to_array(image, shape, framing)
     if not form or (image.size[::-1] == shape[1:] and has_form(values[0], form)):
         return values, "as given"
+    from eralab.data.ink import bring_to_form  # and with it SciPy, which is slow to import
+
     brought = bring_to_form(image, shape[1:], form)
     return (np.zeros_like(values), "blank") if brought is None else (brought[None], "brought to form")
 

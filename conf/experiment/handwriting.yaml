@@ -1,0 +1,21 @@
+# @package _global_
+# For reading real drawings, scans and photos of digits: see docs/using.md. It needs no download.
+defaults:
+  - override /model: deep_cnn
+  - override /optimizer: muon
+  - override /schedule: cosine
+
+data:
+  _target_: eralab.data.styles.restyled_mnist
+  augment: {shift: 2, rotation: 15, scale: 0.15, shear: 15, elastic: 0.8}
+module:
+  label_smoothing: 0.1
+optimizer:
+  lr: 0.015
+  betas: [0.8, 0.99]
+  weight_decay: 0.2
+  iterations: 3
+schedule:
+  epochs: 5
+trainer:
+  check_val_every_n_epoch: ${schedule.epochs} # the rate ends at 0, so no earlier epoch is better
