@@ -4,7 +4,7 @@ run = eralab.train(["model=mlp"])
 eralab.Run(run.path).evaluate()
 """
 
-from eralab.api import Run, compare, describe, evaluate, figure, ls, report, search, study, sweep, train
+from eralab.api import Run, compare, demo, describe, evaluate, figure, ls, report, search, study, sweep, train
 from eralab.errors import RunError, UsageError
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "RunError",
     "UsageError",
     "compare",
+    "demo",
     "describe",
     "evaluate",
     "figure",

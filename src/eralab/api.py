@@ -156,6 +156,16 @@ def figure(path: AnyPath, name: str, trust: bool | Trust = False) -> Figure:
     return drawn
 
 
+def demo(runs: Sequence[Run], port: int | None = None, browser: bool = True) -> None:
+    """Serve a page on this machine that shows these runs' answers to a drawing or a photo, until Ctrl-C."""
+    require_part("reports")
+    require("gradio", "demo")
+    models = {str(run.path): run.model() for run in runs}
+    from eralab.reports.demo import serve
+
+    serve(models, port, browser)
+
+
 def _is_study(path: AnyPath) -> bool:
     return Path(path, "study.json").expanduser().exists()
 
@@ -234,11 +244,17 @@ class Run:
     def report(self, figures: Literal["png", "svg", "pdf"] | None = None) -> Path:
         return report(self.path, figures, self.trust)
 
-    def figure(self, name: str) -> Figure:
-        return figure(self.path, name, self.trust)
+    def figure(self, name: str, image: AnyPath | None = None, raw: bool = False) -> Figure:
+        """A figure of the report. `inputs`, `activations` and `saliency` can be of an image file of your own."""
+        if image is None:
+            return figure(self.path, name, self.trust)
+        require_part("reports")
+        from eralab.reports.glimpse import Glimpse
+
+        return Glimpse(self.model(), image, raw).figure(name)
 
     def resume(self, overrides: Sequence[str] = ()) -> Run:
-        """Continue from the last finished epoch. Overrides may change the length, devices, logger or `test`."""
+        """Continue from last.ckpt. Overrides may change the length, devices, logger or `test`."""
         folder = self._own_folder()
         if self.path.is_file() and self.checkpoint != folder.last:
             raise UsageError(f"A run continues from its last epoch. Give its folder, {folder.path}, or its last.ckpt.")

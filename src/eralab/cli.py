@@ -68,6 +68,10 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     parser = _takes_run(add("report", commands.report), help="a run folder, or a folder of runs")
     parser.add_argument("--figures", choices=["png", "svg", "pdf"], help="also save each figure, in figures/")
 
+    parser = _takes_run(add("demo", commands.demo), "runs", nargs="+")
+    parser.add_argument("--port", type=int, help="7860, or the next that is free")
+    parser.add_argument("--no-browser", action="store_true", help="only print the page's address")
+
     parser = add("compare", commands.compare)
     parser.add_argument("folders", nargs="+", metavar="FOLDER", help="runs, or folders that hold runs at any depth")
     parser.add_argument("--format", choices=FORMATS, default="table", help="table by default")

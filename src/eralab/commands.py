@@ -192,6 +192,11 @@ def report(arguments: Arguments) -> None:
     print(api.report(arguments.run, arguments.figures, arguments.trust))
 
 
+def demo(arguments: Arguments) -> None:
+    """open a page on which to draw a digit or drop a photo, and look inside the runs' networks"""
+    api.demo([api.Run(path, arguments.trust) for path in arguments.runs], arguments.port, not arguments.no_browser)
+
+
 def _output(name: str, suffix: str) -> Path:
     path = Path(name).expanduser()
     if path.suffix.lower() != suffix:

@@ -103,13 +103,16 @@ def gallery(
     left: Sequence[str] = (),
     under: Sequence[Sequence[str]] = (),
     colours: Sequence[str] = (),
+    inside: Sequence[Sequence[str]] = (),
+    largest: float = 0.9,
 ) -> Figure:
     """Pictures of (channels, height, width) from 0 to 1, in rows. `colours` names a colour map for each row.
 
+    `inside` has lines of text for each picture of the last row, and `largest` limits a picture's side, in inches.
     A row is drawn as one image, since an axes for each picture would take ten times as long.
     """
     columns, margin = max(map(len, rows)), 0.9 if left else 0.05
-    cell = min((WIDTH - margin - 0.05) / columns, 0.9)
+    cell = min((WIDTH - margin - 0.05) / columns, largest)
     pitch = cell + 0.3 * bool(under)
     figure = Figure((WIDTH, pitch * len(rows) + 0.1))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH), ylim=(figure.get_figheight(), 0))
@@ -125,7 +128,15 @@ def gallery(
             axes.text(start - 0.06, top + cell / 2, literal(left[number], 12), ha="right", va="center", fontsize=8)
         for column, text in enumerate(under[number] if under else ()):
             axes.text(start + cell * (column + 0.5), top + cell, text, ha="center", va="top", fontsize=7)
+    for column, lines in enumerate(inside):
+        for place, text in zip(np.linspace(0.04, 0.96, 2 * len(lines) + 1)[1::2], lines, strict=True):
+            axes.text(start + cell * (column + 0.08), top + cell * place, text, va="center", fontsize=7)
     return figure
+
+
+def coloured(picture: Array, colours: str) -> Array:
+    """One channel as three, by a colour map. NaN is white."""
+    return np.moveaxis(matplotlib.colormaps[colours].with_extremes(bad="white")(picture[0])[..., :3], -1, 0)
 
 
 def _tile(picture: Array, colours: str, inches: float) -> Array:
@@ -137,11 +148,7 @@ def _tile(picture: Array, colours: str, inches: float) -> Array:
         for size in (height, width)
     )
     picture = picture.clip(0, 1)
-    shown = (
-        picture.transpose(1, 2, 0)
-        if len(picture) == 3
-        else matplotlib.colormaps[colours].with_extremes(bad="white")(picture[0])[..., :3]
-    )
+    shown = (picture if len(picture) == 3 else coloured(picture, colours)).transpose(1, 2, 0)
     tile = np.full((side, side, 3), 255, np.uint8)
     top, left = (side - len(rows)) // 2, (side - len(columns)) // 2
     tile[top : top + len(rows), left : left + len(columns)] = 255 * shown[rows][:, columns]

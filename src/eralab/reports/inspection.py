@@ -7,7 +7,6 @@ import math
 from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from eralab.console import shortened
@@ -17,17 +16,18 @@ from eralab.metrics.measures import area, by_class, curve_classes
 from eralab.metrics.scores import MOST_CLASSES
 from eralab.models.description import describe
 from eralab.reports import charts, probes
-from eralab.reports.drawing import Array, Figure, gallery, in_rows, literal, stretched
+from eralab.reports.drawing import Figure, gallery, in_rows, literal
+from eralab.reports.inside import Inside
 
 WORK = 4e9  # multiply-adds that one pass over the kept samples may take
 MOST_ROWS = 50  # of the table by class
 MOST_CURVES = 7
 
 
-class Inspection:
+class Inspection(Inside):
     def __init__(self, network: nn.Module, data: Data | ExternalData) -> None:
-        self.network, self.data, self.spec = network, data, data.spec
-        self.images = len(self.spec.shape) == 3
+        super().__init__(network, data.spec)
+        self.data = data
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -50,23 +50,6 @@ class Inspection:
         firsts = {label: index for index, label in reversed(list(enumerate(self.labels.tolist())))}
         chosen = list(dict.fromkeys([*(firsts[label] for label in sorted(firsts)), *range(len(self.labels))]))[:count]
         return self.survey.inputs[chosen], [self.spec.classes[label] for label in self.labels[chosen]]
-
-    def pictures(self, inputs: Tensor) -> Array:
-        """Normalised inputs as they looked before, from 0 to 1. Of other than three channels, the first."""
-        raw = self.spec.raw(inputs).numpy()
-        raw = raw if raw.shape[-3] == 3 else raw[..., :1, :, :]
-        return raw / self.spec.peak if self.spec.peak and raw.min() > -1e-3 else stretched(raw)
-
-    def inputs(self) -> Figure | None:
-        inputs, names = self.examples(16 if self.images else 4)
-        if len(self.spec.shape) == 2:
-            named = {
-                f"{number}: {name}": one[0].tolist()
-                for number, (name, one) in enumerate(zip(names, inputs, strict=True))
-            }
-            return charts.lines(range(inputs.shape[-1]), named, "position", "first channel, normalised")
-        captions = [literal(name, 8) for name in names]
-        return gallery(in_rows(list(self.pictures(inputs)), 8), under=in_rows(captions, 8)) if self.images else None
 
     def confusion(self) -> Figure | None:
         if len(self.spec.classes) > MOST_CLASSES:
@@ -149,34 +132,11 @@ class Inspection:
         )
         return gallery(rows, colours=["RdBu_r"] * len(rows))
 
-    def activations(self) -> Figure | None:
-        """For each layer and each of three samples: a few of its channels, or all its units in a square."""
-        if not self.images:
-            return None
-        inputs, _ = self.examples(3)
-        shown = {"input": self.pictures(inputs)}
-        for name, output in list(probes.activations(self.network, inputs).items())[:24]:
-            if output.ndim == 4:
-                shown[name] = _side_by_side(output[:, :9].numpy())
-            else:
-                shown[name] = _side_by_side(output.flatten(1)[:, :4096, None, None].numpy())
-        colours = ["gray"] + ["viridis"] * (len(shown) - 1)
-        return gallery([list(row) for row in shown.values()], list(shown), colours=colours)
-
     def features(self) -> Figure | None:
         if len(self.labels) < 3:
             return None
         points = probes.hidden_features(self.network, self.survey.inputs)
         return charts.embedding(points.numpy(), self.labels.numpy(), self.spec.classes)
-
-    def saliency(self) -> Figure | None:
-        if not self.images:
-            return None
-        inputs, _ = self.examples(10)
-        maps = stretched(probes.saliency(self.network, inputs).abs().amax(1, True).numpy(), (1, 2, 3))
-        pairs = zip(in_rows(list(self.pictures(inputs)), 5), in_rows(list(maps), 5), strict=True)
-        rows = [row for pair in pairs for row in pair]
-        return gallery(rows, ["input", "gradient"] * 2, colours=["gray", "magma"] * 2)
 
     def patches(self) -> Figure | None:
         """Of the deepest layer that still sees only a part of the input."""
@@ -206,12 +166,3 @@ class Inspection:
             for name, axis in list({"sideways": -1, "up and down": -2}.items())[: len(self.spec.shape) - 1]
         }
         return charts.lines(offsets, named, "shift", f"accuracy on {len(self.labels)} samples, %")
-
-
-def _side_by_side(maps: Array) -> Array:
-    """(samples, maps, height, width) as one square picture for each sample."""
-    samples, count, height, width = maps.shape
-    across = math.ceil(math.sqrt(count))
-    whole = torch.full((samples, across * math.ceil(count / across), height, width), math.nan).numpy()
-    whole[:, :count] = stretched(maps, (1, 2, 3))
-    return whole.reshape(samples, -1, across, height, width).swapaxes(2, 3).reshape(samples, 1, -1, across * width)

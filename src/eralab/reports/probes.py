@@ -14,6 +14,7 @@ from eralab.metrics.measures import BINS
 from eralab.metrics.scores import Scorer, Scores
 from eralab.models.block import device_of, weights
 from eralab.models.convolution import Conv
+from eralab.models.timm import Timm
 from eralab.models.transfer import layers_of, recording
 from eralab.models.views import shifted
 
@@ -87,10 +88,12 @@ def first_filters(network: nn.Module) -> Tensor | None:
 
 
 @torch.no_grad()
-def activations(network: nn.Module, inputs: Tensor) -> dict[str, Tensor]:
-    with recording(layers_of(network)) as outputs:
-        network(inputs.to(device_of(network)))
-    return {name: output.float().cpu() for name, output in outputs.items()}
+def activations(network: nn.Module, inputs: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+    """Each layer's, and the class scores."""
+    layers = layers_of(network.body) | {"head": network.head} if isinstance(network, Timm) else layers_of(network)
+    with recording(layers) as outputs:
+        scores = network(inputs.to(device_of(network)))
+    return {name: output.float().cpu() for name, output in outputs.items()}, scores.float().cpu()
 
 
 @torch.no_grad()
