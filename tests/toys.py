@@ -213,16 +213,22 @@ class Linger(lightning.Callback):
 class Gathering(Classifier):
     """Gathers over an epoch in each usual way, draws from every generator, and changes its weights between epochs."""
 
-    def __init__(self, **options):
+    def __init__(self, unsafe=False, **options):
         super().__init__(**options)
-        self.mean = torchmetrics.MeanMetric()
+        self.unsafe, self.mean = unsafe, torchmetrics.MeanMetric()
 
     def on_train_epoch_start(self):
         self.factor = 1 + self.current_epoch
         for weight in self.parameters():
             weight.data += 0.01 * torch.randn_like(weight)
 
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["kept"] = self.kept
+
     def training_step(self, batch, batch_idx):
+        self.kept = Path() if self.unsafe and not self.trainer.is_last_batch else None
+        if batch_idx == 0:
+            self.log("rare", self.factor / 4, on_step=False, on_epoch=True)
         loss = super().training_step(batch, batch_idx) * self.factor * (1 + random.random() + np.random.rand())
         self.mean(loss)
         self.log("metric", self.mean, on_step=False, on_epoch=True)
@@ -285,6 +291,10 @@ class Guarded(Loaders):
 class FailInTest(lightning.Callback):
     def on_test_start(self, trainer, pl_module):
         raise ZeroDivisionError("a bug in the researcher's code")
+
+
+class FailInValidation(lightning.Callback):
+    on_validation_start = FailInTest.on_test_start
 
 
 def tested_on_one_class():

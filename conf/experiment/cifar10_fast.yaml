@@ -17,14 +17,15 @@ data:
 module:
   label_smoothing: 0.2
 optimizer:
-  lr: 0.015
+  lr: 0.025
   betas: [0.7, 0.99]
-  weight_decay: 0.2
+  weight_decay: 0.45
   iterations: 3
 param_groups:
-  factors: {out: 0.3}
+  factors: {out: 0.1}
+  decay_weights_only: true
 schedule:
-  epochs: 11
+  epochs: 13
   warmup: 0.03
 trainer:
   check_val_every_n_epoch: ${schedule.epochs} # the rate ends at 0, so no earlier epoch is better

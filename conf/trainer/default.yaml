@@ -2,7 +2,7 @@
 accelerator: auto # a CUDA GPU, else Apple's MPS, else the CPU
 devices: 1 # a number, or a list of GPUs
 num_nodes: null # torchrun and srun set it
-precision: auto # for a Classifier, bf16-mixed where the hardware has it natively, else 32-true
+precision: auto # for a Classifier, bf16-mixed where that is native, 16-mixed on older tensor cores, else 32-true
 max_epochs: null # null takes the schedule's length
 check_val_every_n_epoch: 1
 accumulate_grad_batches: 1

@@ -6,7 +6,7 @@ import platform
 import re
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, Literal
 
@@ -75,16 +75,17 @@ def best_precision(device: torch.device) -> Literal["bf16-mixed", "16-mixed", "3
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """CUDA may compute in float32 with 10-bit fractions: cuDNN by default, and matrix products on request."""
-    cudnn, products = torch.backends.cudnn, torch.backends.cuda.matmul
-    rounding = [(cudnn, cudnn.conv.fp32_precision), (products, products.fp32_precision)]  # type: ignore[attr-defined]
-    changed: list[Any] = [backend for backend, precision in rounding if precision == "tf32"]
-    for backend in changed:
-        backend.allow_tf32 = False
-    try:
+    cudnn: Any = torch.backends.cudnn
+    products, kinds = torch.backends.cuda.matmul, (cudnn.conv, cudnn.rnn)
+    with ExitStack() as restore:
+        # PyTorch has an old switch and a new one for each, and refuses to read the old unless they agree.
+        for old, new in ((cudnn, kinds), (products, [products])):
+            if any(one.fp32_precision == "tf32" for one in new):
+                restore.callback(setattr, old, "allow_tf32", True)
+                old.allow_tf32 = False
+                for one in new:
+                    one.fp32_precision = "ieee"
         yield
-    finally:
-        for backend in changed:
-            backend.allow_tf32 = True
 
 
 @contextmanager

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+preempted = threading.Event()  # a request to save, and then to go on
+
 
 def stops() -> list[signal.Signals]:
     """SLURM warns of a job's end with the signal that it is asked for: by custom SIGUSR1, and SIGUSR2 by submitit."""
@@ -31,8 +33,8 @@ def handle(handler: Callable[[int, object], None]) -> None:
     if threading.current_thread() is threading.main_thread():  # no other thread may
         for number in stops():
             # SLURM sends SIGTERM ahead of the signal on which submitit requeues, so its jobs must outlive it.
-            ignored = number == signal.SIGTERM and "SUBMITIT_EXECUTOR" in os.environ
-            signal.signal(number, signal.SIG_IGN if ignored else handler)
+            outlived = number == signal.SIGTERM and "SUBMITIT_EXECUTOR" in os.environ
+            signal.signal(number, (lambda *_: preempted.set()) if outlived else handler)
 
 
 @contextmanager

@@ -127,7 +127,7 @@ ranks.leave_together()
 @pytest.mark.parametrize("tasks", [1, 2])
 def test_the_manuals_script_saves_within_an_epoch_requeues_and_continues(train, tasks):
     script = re.search(r"```sh\n(#!/bin/bash.*?)```", (ROOT / "docs/devices.md").read_text(), re.DOTALL)[1]
-    script = re.sub(r"--ntasks-per-node=\d+", f"--ntasks-per-node={tasks}", script)
+    script = re.sub(r"-per-node=\d+", f"-per-node={tasks}", script)
     script = re.sub(r"--nodes=\d+", "--nodes=1", script)
     # The warning comes 90 s before the end, so within the first minute.
     script = re.sub(r"--time=\S+", "--time=2", script)

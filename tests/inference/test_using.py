@@ -17,6 +17,8 @@ from eralab import RunError, UsageError
 from eralab.cli import main
 from eralab.data import local, mnist
 from eralab.data.handwriting import has_form, measure_form
+from eralab.data.ink import bring_to_form
+from eralab.data.styles import restyled
 
 from files import as_folders, csv_lines, photographed, samples, save_image, write
 from helpers import TOY
@@ -74,6 +76,55 @@ def test_any_polarity_size_or_place_is_read_and_a_blank_is_reported(digits):
         *[("7", "brought to form")] * 4,
         *[(None, "blank")] * 2,
     ]
+
+
+@pytest.mark.parametrize(
+    "clutter",
+    [
+        [(88, 0, 88, 139)],
+        [(2, 10, 2, 130)],
+        [(0, 124, 89, 124)],
+        [(0, 30, 89, 34), (0, 96, 89, 100)],
+        [(15, 0, 15, 139), (75, 0, 75, 139), (0, 70, 89, 70)],
+        [(20, 118, 21, 118)],
+    ],
+    ids=["box at right", "box at left", "box below", "ruled", "squared", "dot"],
+)
+def test_lines_and_dots_on_the_paper_are_not_taken_for_ink(clutter):
+    def prepared(lines):
+        paper = Image.new("RGB", (90, 140), (250, 250, 248))
+        for line in lines:
+            ImageDraw.Draw(paper).line(line, (110, 110, 110), 2)
+        ImageDraw.Draw(paper).line([(30, 42), (66, 42), (44, 100)], (40, 60, 170), 3, joint="curve")
+        return bring_to_form(paper, (28, 28), {"box": 20, "slack": 2}).flatten()
+
+    assert np.corrcoef(prepared(clutter), prepared([]))[0, 1] > 0.9
+
+
+def test_a_tight_crop_keeps_a_digits_own_bars(digits):
+    def tight(digit):
+        image = Image.fromarray(digit[0]).resize((140, 140), Image.Resampling.BICUBIC)
+        return bring_to_form(image.crop(image.point(lambda value: value > 100).getbbox()), (28, 28), form)
+
+    form = digits.model().spec.form
+    likeness = [np.corrcoef(tight(digit).flatten(), digit.flatten())[0, 1] for digit in DIGITS[:100][TRUTH[:100] != 1]]
+    assert np.percentile(likeness, 3) > 0.7
+
+
+def test_a_faint_pen_under_a_lamp_is_dark_on_light():
+    down, across = np.mgrid[-1:1:400j, -1:1:300j]
+    paper = Image.fromarray((220 - 70 * (down**2 + across**2)).astype(np.uint8))
+    ImageDraw.Draw(paper).line([(150, 120), (150, 280)], 170, 3)
+    ink = bring_to_form(paper, (28, 28), {"box": 20, "slack": 2}) > 127
+    assert (ink.any(1).sum() > 17, ink.any(0).sum() < 5) == (True, True)
+
+
+def test_a_restyled_digit_keeps_the_form_and_a_one_gains_a_flag(digits):
+    chance, form = np.random.RandomState(0), digits.model().spec.form
+    redrawn = np.stack([restyled(DIGITS[index, 0], TRUTH[index], chance) for index in range(200)])
+    assert all(has_form(image, form) for image in redrawn)
+    before, after = ((images[TRUTH[:200] == 1] > 127).any(1).sum() for images in (DIGITS[:200, 0], redrawn))
+    assert after > 1.3 * before
 
 
 def test_images_tables_and_arrays_get_exactly_the_preparation_of_training(digits):

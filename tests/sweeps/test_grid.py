@@ -109,9 +109,11 @@ def test_parallel_workers_each_get_their_own_gpus(devices, n_jobs, expected, mon
 
 
 @pytest.mark.system
-def test_a_killed_worker_costs_one_job(start):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_killed_worker_costs_one_job(start, workers):
     trip = callback("Trip", epoch=1, action="SIGKILL", only="seed-1")
-    done = finish(start("train", "-m", *GRID, "seed=range(6)", trip, *LAUNCHERS["joblib"]))
+    launcher = ["hydra/launcher=joblib", f"hydra.launcher.n_jobs={workers}"]
+    done = finish(start("train", "-m", *GRID, "seed=range(6)", trip, *launcher))
     assert statuses() == {f"seed-{seed}": "failed" if seed == 1 else "finished" for seed in range(6)}
     assert done.code == 1
     assert "seed-1 failed: Its process was killed" in done.err

@@ -130,7 +130,8 @@ def test_a_gpu_is_used_by_default_and_holds_the_data():
 
 @pytest.mark.gpu
 def test_a_step_never_waits_for_the_gpu():
-    assert eralab.train([*TOY[:4], *BUSY, "module.max_norm=3", callback("ForbidWaits")]).summary["status"] == "finished"
+    options = ["module.max_norm=3", "trainer.precision=32-true"]  # under 16-mixed, loss scaling waits
+    assert eralab.train([*TOY[:4], *BUSY, *options, callback("ForbidWaits")]).summary["status"] == "finished"
 
 
 def test_a_frozen_recipe_trains_on_every_sample_and_is_tested_as_usual(train):

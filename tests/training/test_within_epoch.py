@@ -99,6 +99,25 @@ def test_where_it_cannot_be_exact_the_epoch_stays_the_commit(train, option, reas
         train(option, OFTEN)
 
 
+def test_a_state_that_could_not_be_loaded_never_replaces_the_last_checkpoint(train, capsys):
+    options = ["module._target_=toys.Gathering", "+module.unsafe=true"]
+    run = stopped(train, *options)
+    assert "cannot be saved within an epoch" in capsys.readouterr().err
+    assert_same_run(run.resume(), train(*options))
+
+
+def test_frozen_features_keep_their_bits_when_only_the_short_last_batch_is_left(train):
+    options = ["+data.train=50", "+data.shape=[1,28,28]", "freeze.layers=[fc1]", "schedule.epochs=3"]
+    assert_same_run(stopped(train, *options).resume(), train(*options))
+
+
+def test_under_submitit_sigterm_saves_and_goes_on(train, monkeypatch):
+    monkeypatch.setenv("SUBMITIT_EXECUTOR", "slurm")
+    with pytest.raises(ZeroDivisionError):
+        train(callback("Trip", epoch=0, action="SIGTERM"), callback("FailInValidation"), folder="run")
+    assert checkpoint("run")["global_step"] == 3
+
+
 def test_a_lightning_module_refuses_it():
     with pytest.raises(UsageError, match="only a Classifier"):
         eralab.train(plain("Regressor", "monitor=null", OFTEN))

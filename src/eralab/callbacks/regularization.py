@@ -27,7 +27,8 @@ class Regularization(Callback):
         self.steps = trainer.global_step
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: Any, optimizer: Optimizer) -> None:
-        if self.scaler and getattr(optimizer, "_step_supports_amp_scaling", False) and pl_module.automatic_optimization:
+        fused = getattr(optimizer, "_step_supports_amp_scaling", False) and pl_module.automatic_optimization
+        if self.scaler and fused and any(weight.grad is not None for weight in pl_module.parameters()):
             self.scaler.unscale_(optimizer)  # Lightning leaves that to a fused optimizer, too late for what follows
         if pl_module.automatic_optimization:
             add_penalty_gradients(pl_module.regularized, pl_module.l1, pl_module.l2)

@@ -18,8 +18,9 @@ from eralab.callbacks.signals import StopOnSignal
 from eralab.data.loader import Loader
 from eralab.errors import UsageError
 from eralab.runs.active import ActiveRun
+from eralab.runs.checkpoint_io import AtomicIO
 from eralab.runs.checkpoints import WITHIN_EPOCH
-from eralab.signals import Stopped
+from eralab.signals import Stopped, preempted
 
 DUE = 1  # what a rank reports when it is time to save; every signal that stops a run has a higher number
 
@@ -33,7 +34,6 @@ class SaveWithinEpoch(Callback):
 
     def __init__(self, run: ActiveRun) -> None:
         self.run, self.minutes = run, run.config.checkpoint_minutes
-        self.states: list[dict[str, Any]] = []  # each rank's, while they are being saved
         self.progress: dict[str, Any] | None = None  # the epoch loop's, until the jump
         self.logged: dict[str, Any] = {}  # what self.log had gathered for the epoch, until each name is logged again
         self.obstacle: str | None = None
@@ -43,10 +43,6 @@ class SaveWithinEpoch(Callback):
             self.progress = checkpoint["loops"]["fit_loop"]
             for counts in self.progress["epoch_progress"].values():
                 counts["ready"] = counts["started"] = counts["processed"]
-
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        if self.states:
-            checkpoint[WITHIN_EPOCH] = self.states
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.obstacle = _obstacle(trainer, pl_module) if self.minutes else None
@@ -61,14 +57,19 @@ class SaveWithinEpoch(Callback):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.saved, self.logged = time.monotonic(), {}
 
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for value, samples, name in self.logged.values():  # which were logged only before the run was stopped
+            trainer.callback_metrics[name] = value / (samples or 1)
+
     def _advance(self, trainer: Trainer, advance: Callable[[Any], None], fetcher: Any) -> None:
         done = trainer.fit_loop.epoch_loop.batch_progress.current.completed
-        due = time.monotonic() - self.saved > 60 * (self.minutes or math.inf)
+        due = preempted.is_set() or time.monotonic() - self.saved > 60 * (self.minutes or math.inf)
         if self.progress:
             self._jump(trainer, fetcher)
         elif self.saves and done % trainer.accumulate_grad_batches == 0:
             number = self.run.ranks.largest(self.run.signals.received or DUE * due)
             if number and done:
+                preempted.clear()
                 self._save(trainer)
             if number > DUE:
                 raise Stopped(number)
@@ -80,14 +81,19 @@ class SaveWithinEpoch(Callback):
             self._add_logged(trainer)
 
     def _save(self, trainer: Trainer) -> None:
-        if not self.run.ranks.largest(not all_finite(trainer.lightning_module)):
-            self.states = self.run.ranks.gather(move_data_to_device(self._state(trainer), "cpu"))
-            trainer.save_checkpoint(self.run.folder.last, weights_only=False)
-        self.states, self.saved = [], time.monotonic()
+        ranks, writer = self.run.ranks, AtomicIO()  # a new one checks that what it writes can be loaded
+        if not ranks.largest(not all_finite(trainer.lightning_module)):
+            checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+            checkpoint[WITHIN_EPOCH] = ranks.gather(move_data_to_device(self._state(trainer), "cpu"))
+            try:
+                ranks.from_first(lambda: writer.save_checkpoint(checkpoint, self.run.folder.last))
+            except UsageError as error:
+                self.run.log.say(f"This run cannot be saved within an epoch. {error}", "yellow")
+        self.saved = time.monotonic()
 
     def _state(self, trainer: Trainer) -> dict[str, Any]:
         logged = {
-            key: (result.value, getattr(result, "cumulated_batch_size", 0))
+            key: (result.value, getattr(result, "cumulated_batch_size", 0), result.meta.forked_name(on_step=False))
             for key, result in trainer.fit_loop.epoch_loop._results.items()
             if result.is_tensor and result.meta.on_epoch and not result.has_reset and "epoch" not in result.meta.fx
         }
@@ -130,7 +136,7 @@ class SaveWithinEpoch(Callback):
     def _add_logged(self, trainer: Trainer) -> None:
         results = trainer.fit_loop.epoch_loop._results
         for key in self.logged.keys() & results.keys():
-            result, (value, samples) = results[key], self.logged.pop(key)
+            result, (value, samples, _) = results[key], self.logged.pop(key)
             is_extreme = result.meta.is_max_reduction or result.meta.is_min_reduction
             result.value = result.meta.reduce_fx(value, result.value) if is_extreme else value + result.value
             if result.meta.is_mean_reduction:
@@ -162,7 +168,8 @@ def _obstacle(trainer: Trainer, module: LightningModule) -> str | None:
         base, keeper = (
             (Callback, "state_dict") if isinstance(part, Callback) else (LightningModule, "on_save_checkpoint")
         )
-        known = part.on_train_epoch_end.__module__.startswith(("eralab.", "lightning."))
-        if not (known or is_overridden(keeper, part, base) or hasattr(part, "epoch_attributes")):
-            return f"{type(part).__name__} has on_train_epoch_end but no {keeper}, so it may gather what is not saved"
+        hooks = [getattr(part, name) for name in ("on_train_epoch_start", "on_train_epoch_end")]
+        own = [hook.__name__ for hook in hooks if not hook.__module__.startswith(("eralab.", "lightning."))]
+        if own and not (is_overridden(keeper, part, base) or hasattr(part, "epoch_attributes")):
+            return f"{type(part).__name__} has {own[0]} but no {keeper}, so it may gather what is not saved"
     return None

@@ -15,6 +15,8 @@ def bring_to_form(photo: Image.Image, size: tuple[int, ...], form: Form) -> Arra
     """A grey image of the given height and width, or None if the photo is blank."""
     small = photo.copy() if photo.mode == "RGB" else photo.convert("L")
     small.thumbnail((WORKING_SIDE, WORKING_SIDE), Image.Resampling.BOX)
+    if max(small.size) < 64:  # or a stroke of one pixel could not be measured and thickened
+        small = small.resize((3 * small.width, 3 * small.height), Image.Resampling.BICUBIC)
     if (found := _find_ink(small)) is None:
         return None
     ink, kept = found
@@ -29,18 +31,17 @@ def _find_ink(photo: Image.Image) -> tuple[Array, Array] | None:
     """From 0 on paper to 1 on a stroke, and a mask of the character's strokes. None if the photo is blank."""
     contrast = _contrast(np.atleast_3d(np.asarray(photo, np.float32)))
     whole, unruled = _strokes(contrast), _strokes(_without_lines(_without_lines(contrast).T).T)
-    # In a tight crop, a character's own bar may run from edge to edge. What is left then reaches other edges.
-    if unruled and whole and _edges_reached(unruled[1]) < 2 and side(unruled[1]) > 0.1 * side(whole[1]):
-        return unruled
-    return whole
+    if not (whole and unruled) or side(unruled[1]) < 0.1 * side(whole[1]):
+        return whole
+    # In a tight crop, a character's own bar may run from edge to edge. What is left then fills the picture too.
+    is_large = side(unruled[1]) > 0.6 * min(contrast.shape)
+    return whole if _edges_reached(unruled[1]) + is_large >= 2 else unruled
 
 
 def _contrast(pixels: Array) -> Array:
     """With the paper, in the colour where it is greatest, whichever is the lighter and however uneven the light."""
     grey = pixels.mean(2)
-    coarse = np.asarray(Image.fromarray(grey).resize((32, 32), Image.Resampling.BOX))
-    around = Image.fromarray(ndimage.median_filter(coarse, 25, mode="nearest")).resize(grey.shape[::-1])
-    dark = ((grey - np.asarray(around)) ** 3).sum() < 0  # ink lies further from its surroundings than paper does
+    dark = _is_dark_on_light(grey)
     smooth = ndimage.gaussian_filter(pixels if dark else 255 - pixels, max(grey.shape) / 400, axes=(0, 1))
 
     def within(window: int) -> Array:
@@ -49,10 +50,22 @@ def _contrast(pixels: Array) -> Array:
         paper = ndimage.grey_closing(padded, (window, window, 1))[window:-window, window:-window]
         return ((paper - smooth) / np.maximum(paper, 32)).max(2)  # type: ignore[no-any-return]
 
-    wide, narrow = (within(max(min(grey.shape) // parts, 7)) for parts in (2, 12))
+    wide, narrow = (within(max(max(grey.shape) // parts, 7)) for parts in (2, 14))
     strongest = wide >= 0.7 * wide.max()
     holds_the_strokes = (narrow[strongest] >= 0.7 * wide[strongest]).mean() > 0.95
     return narrow if holds_the_strokes else wide  # a narrow window also drops a finger's shadow
+
+
+def _is_dark_on_light(grey: Array) -> bool:
+    """Ink lies further from its surroundings than paper does. Near ones tell for a pen, and wide ones for a brush."""
+    coarse, skews = np.asarray(Image.fromarray(grey).resize((32, 32), Image.Resampling.BOX)), []
+    for window in (5, 25):
+        around = Image.fromarray(ndimage.median_filter(coarse, window, mode="nearest"))
+        away = grey - np.asarray(around.resize(grey.shape[::-1], Image.Resampling.BILINEAR))
+        skews.append((away**3).mean() / ((away**2).mean() + 1e-6) ** 1.5)
+    if abs(sum(skews)) < 2.5:  # as in a tight crop, half of which may be ink. Its rim is still mostly paper
+        return bool(np.median([coarse[0], coarse[-1], coarse[:, 0], coarse[:, -1]]) > coarse.mean())
+    return bool(sum(skews) < 0)
 
 
 def _without_lines(contrast: Array) -> Array:
@@ -77,8 +90,8 @@ def _strokes(contrast: Array) -> tuple[Array, Array] | None:
     """The largest stroke, and any others near it, such as the dot of an i. Specks and far marks are dirt."""
     middle = contrast[tuple(slice(length // 6, length - length // 6) for length in contrast.shape)]
     judged = middle if middle.max() > 0.3 * contrast.max() else contrast  # a desk or a binding may be darker than ink
-    grain, peak = np.median(contrast), judged.max()
-    if peak - grain < max(FAINTEST, 2.5 * grain):
+    grain, peak = np.percentile(contrast, 35), judged.max()
+    if peak - grain < max(FAINTEST, 3 * grain):
         return None
     ink = np.clip((contrast - grain) / (np.percentile(judged[judged > (peak + grain) / 2], 75) - grain), 0, 1)
     gap = 2 * (min(ink.shape) // 80) + 1  # that a dry pen may leave in a stroke

@@ -111,7 +111,11 @@ class Split:
         if device.type == "cpu":
             return self
         moved = copy(self)
-        moved.inputs, moved.labels = (part.to(device) for part in self.gather(slice(None)))
+        moved.inputs = self.inputs.new_empty((len(self), *self.inputs.shape[1:]), device=device)
+        moved.labels, done = self.labels.to(device), 0
+        for chunk in self.chunks():  # so that no rank holds a second copy in the host's memory
+            moved.inputs[done : done + len(chunk)].copy_(chunk)
+            done += len(chunk)
         moved.rows = torch.arange(len(self), device=device)
         return moved
 

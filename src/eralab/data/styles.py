@@ -31,9 +31,12 @@ def restyled(digit: Array, label: int, chance: np.random.RandomState) -> Array:
     for stroke in _added_strokes(ink, rows, label, chance):
         ImageDraw.Draw(image).line([(x, y) for x, y in stroke], 255, pen, "curve")
 
+    if chance.rand() < 0.2:  # a marker
+        image = image.filter(ImageFilter.MaxFilter(5))
     image = image.filter(ImageFilter.GaussianBlur(ZOOM / 2))
-    level = chance.uniform(0.15, 0.75) * np.max(image)  # a low one thickens the strokes, and a high one thins them
-    image = image.resize((round(image.width * np.exp(chance.uniform(-0.4, 0.4))), image.height))
+    level = chance.uniform(0.15, 0.75) * np.asarray(image).max()  # a low one thickens strokes, and a high one thins
+    stretch = chance.uniform(0 if label == 7 else -0.4, 0.4)  # a narrow 7 is a 1 with a flag
+    image = image.resize((round(image.width * np.exp(stretch)), image.height))
     redrawn = np.clip((np.asarray(image, np.float32) - level) / 40 + 0.5, 0, 1).astype(np.float32)
     return placed(redrawn, digit.shape, 20 / side(redrawn > 0.25))
 

@@ -88,7 +88,7 @@ def join(config: TrainerConfig) -> Ranks:
         _meet(device, count)
     ranks = Ranks(device, distributed.get_rank(), count, tuple(indices * per_node)[:per_node])
     if device.type == "cuda" and len(set(ranks.gather(str(torch.cuda.get_device_properties(device).uuid)))) < count:
-        raise UsageError(f"{count} ranks need a GPU each, but some share one. Under srun, add --gpus-per-task=1.")
+        raise UsageError(f"{count} ranks need a GPU each, but some share one. Under srun, ask for one for each task.")
     return ranks
 
 

@@ -86,7 +86,7 @@ class WandB(RunLogger, WandbLogger):
         mode = "offline" if os.getenv("WANDB_MODE") != "disabled" else "disabled"
         values, shared = config.model_dump(exclude={"groups", "logger"}) | names, wandb.setup().settings
         settings = wandb.Settings(silent=True, console="off", save_code=False, disable_code=True, init_timeout=30)
-        settings.finish_timeout = shared.finish_timeout or FINISH_SECONDS * (30 if self.upload_checkpoint else 1)
+        settings.finish_timeout = shared.finish_timeout or FINISH_SECONDS
         options: dict[str, Any] = {
             "config": values,
             "settings": settings,
@@ -137,12 +137,14 @@ class WandB(RunLogger, WandbLogger):
                 scores["test/confusion"] = _confusion(test, self.run.data.spec.classes)
             if scores:
                 run.log({"epoch": summary["best_epoch"], **scores})
-            if self.upload_checkpoint and exit_code == 0:
-                run.log_artifact(folder.best, name=f"model-{run.id}", type="model")
             # W&B would otherwise sum a run up by its last epoch.
             best = next((curves(row) for row in folder.metrics() if row["epoch"] == summary.get("best_epoch")), {})
             results = {key: summary[key] for key in RESULTS if summary.get(key) is not None}
             run.summary.update(best | results | test_values(summary))
+            if self.upload_checkpoint and exit_code == 0:
+                artifact = run.log_artifact(folder.best, name=f"model-{run.id}", type="model")
+                if self.online:
+                    artifact.wait(timeout=30 * FINISH_SECONDS)
         finally:
             run.finish(exit_code)
         if not self.online and not run.disabled:

@@ -136,7 +136,8 @@ def gallery(
 
 def coloured(picture: Array, colours: str) -> Array:
     """One channel as three, by a colour map. NaN is white."""
-    return np.moveaxis(matplotlib.colormaps[colours].with_extremes(bad="white")(picture[0])[..., :3], -1, 0)
+    pixels: Array = matplotlib.colormaps[colours].with_extremes(bad="white")(picture[0])
+    return pixels[..., :3].transpose(2, 0, 1)
 
 
 def _tile(picture: Array, colours: str, inches: float) -> Array:

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ from filelock import Timeout
 from eralab.config.identity import differences, list_differences, with_recorded_values
 from eralab.config.schema import Config
 from eralab.errors import RunError, UsageError
-from eralab.locks import take
+from eralab.locks import LEASE_SECONDS, take
 from eralab.runs import sources
 from eralab.runs.files import contain, load_yaml, reading, replace_file
 from eralab.runs.migrations import FORMAT, comparable_fingerprint, migrate_config, migrate_summary
@@ -153,6 +154,8 @@ class RunFolder:
 
     def is_held(self) -> bool:
         """Whether a process has the lock. Asking writes nothing, and where it cannot be told the answer is yes."""
+        with suppress(OSError):
+            return time.time() - (self.path / ".lock.lease").stat().st_mtime < LEASE_SECONDS
         if sys.platform == "win32":
             return True
         import fcntl

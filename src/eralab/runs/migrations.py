@@ -44,6 +44,7 @@ def migrate_config(config: dict[str, Any]) -> dict[str, Any]:
                 **logger,
                 "_target_": str(logger.get("_target_")).replace("eralab.tracking.", "eralab.loggers."),
             }
+    callbacks.setdefault("within_epoch", {"_target_": CALLBACKS_OF_FORMAT_2["within_epoch"]})
     if not find_spec("eralab.reports"):  # a fork may delete it, and keep its runs
         callbacks = {name: entry for name, entry in callbacks.items() if "eralab.reports." not in repr(entry)}
     return config | {"callbacks": callbacks}

@@ -60,7 +60,7 @@ class SweepMonitor(Callback):
             raise app.Abort(error) from None
 
     def _prepare(self, config: DictConfig) -> None:
-        hydra, first = config.hydra, None
+        hydra, first, swept = config.hydra, None, list[str]()
         if any(text.startswith("hydra.run.dir") for text in hydra.overrides.hydra):
             raise UsageError("A sweep's folder is set by hydra.sweep.dir, not hydra.run.dir.")
         invocation, basic = app.invocations[-1], hydra.sweeper._target_.endswith(".BasicSweeper")
@@ -81,9 +81,12 @@ class SweepMonitor(Callback):
             from eralab.sweeps.workers import separate_workers
 
             trainer = first.trainer if first else TrainerConfig(accelerator="cpu")
+            if {"trainer", "trainer.devices"} & {*swept}:  # some job may need every GPU
+                trainer = TrainerConfig(devices="auto")
             envs = places(trainer, hydra.launcher.n_jobs, self.size or math.inf)
             with read_write(hydra):
-                hydra.launcher.n_jobs, hydra.launcher.batch_size = len(envs), 1
+                # Given 1, joblib would run the jobs in this very process. They still take turns at the one worker.
+                hydra.launcher.n_jobs, hydra.launcher.batch_size = max(len(envs), 2), 1
             workers = separate_workers(envs, self._lose)
 
         sweep = Sweep(Path(hydra.sweep.dir))

@@ -29,14 +29,15 @@ class Worker:
         self.job: Future[Any] | None = None
 
     def run(self, work: Callable[[], Any]) -> Any:
-        if self.pool is None:
-            self.pool = loky.ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=self.env)
-        self.job = self.pool.submit(work)
         try:
-            return self.job.result()
-        except TerminatedWorkerError:
-            self.pool = None
-            raise
+            self.job = (self.pool or self._new_pool()).submit(work)
+        except TerminatedWorkerError:  # during an earlier job, or since
+            self.job = self._new_pool().submit(work)
+        return self.job.result()
+
+    def _new_pool(self) -> Any:
+        self.pool = loky.ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=self.env)
+        return self.pool
 
     def interrupt(self) -> None:
         for pid in list(self.pool._processes or ()) if self.pool and self.job and not self.job.done() else ():
