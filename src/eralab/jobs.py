@@ -1,6 +1,7 @@
 """Carries out a job in this process, or starts ranks for it."""
 
 import gc
+import importlib
 import multiprocessing
 import sys
 import traceback
@@ -42,14 +43,10 @@ def _train(job: Job) -> Path:
         # Python's own choice makes a DataLoader's workers import torch anew in each epoch, and outlive a killed run.
         multiprocessing.set_start_method("fork")
     with old_objects_frozen(), own_hydra():
-        collecting = gc.isenabled()
-        gc.disable()  # or this import would search its new objects for garbage again and again
-        try:
-            from eralab.training import train
-        finally:
-            gc.freeze()
-            if collecting:
-                gc.enable()
+        if "eralab.training" not in sys.modules:
+            _import_training()
+        from eralab.training import train
+
         if job.resuming or job.inherited is not None or not HydraConfig.initialized():
             HydraConfig.instance().cfg = OmegaConf.create({"hydra": job.hydra})  # type: ignore[assignment]
         try:
@@ -60,6 +57,17 @@ def _train(job: Job) -> Path:
             raise
         finally:
             gc.collect()  # a Trainer and its module hold each other, and a sweep's next job needs their memory
+
+
+def _import_training() -> None:
+    collecting = gc.isenabled()
+    gc.disable()  # or this import would search its new objects for garbage again and again
+    try:
+        importlib.import_module("eralab.training")
+    finally:
+        gc.freeze()
+        if collecting:
+            gc.enable()
 
 
 def _clear_frames(error: BaseException | None) -> None:
@@ -73,7 +81,8 @@ def old_objects_frozen() -> Iterator[None]:
     """Spare the garbage collector searching torch's objects again and again."""
     global _frozen
     outer, _frozen = _frozen, True
-    gc.freeze()
+    if not outer:  # what a job leaves behind must stay within the collector's reach
+        gc.freeze()
     try:
         yield
     finally:

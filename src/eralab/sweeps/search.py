@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -23,7 +24,7 @@ from eralab.config.schema import Config
 from eralab.console import describe_scores, describe_values, tell
 from eralab.distributed.launch import is_rank
 from eralab.errors import DivergedError, PrunedError, UsageError
-from eralab.jobs import run_job
+from eralab.jobs import old_objects_frozen, run_job
 from eralab.locks import lock_for, take
 from eralab.runs import sources
 from eralab.runs.files import contain, replace_file, writing
@@ -99,7 +100,7 @@ def run_search(name: str, overrides: Sequence[str]) -> Search:
         raise UsageError("A search needs a monitor to rank its trials by.")
     path = chosen or new_path(f"search-{Path(name).stem}", [_definition(space, base), base.data])
     book = Book(path, base.monitor, base.mode)
-    with sharing_data():
+    with sharing_data(), old_objects_frozen():
         run_trials(book, space, base)
     with book.turn:
         return _conclude(book, space, base)
@@ -107,6 +108,9 @@ def run_search(name: str, overrides: Sequence[str]) -> Search:
 
 def run_trials(book: Book, space: Space, base: Config, within: Job | None = None) -> None:
     """Until none is left to take. `within` is the job of a study that this search is part of."""
+    # Trials bring ever new shapes, and oneDNN and PyTorch would each keep 1,024 compiled kernels for them.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
     with writing(book.path):
         book.path.mkdir(parents=True, exist_ok=True)
     contain(book.path, [*book.path.glob("search.db*"), *book.path.glob(".*"), book.path / "experiment"])
