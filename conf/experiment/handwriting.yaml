@@ -1,12 +1,12 @@
 # @package _global_
 # For reading real drawings, scans and photos of digits: see docs/using.md. It needs no download.
 defaults:
+  - override /data: restyled_mnist
   - override /model: deep_cnn
   - override /optimizer: muon
   - override /schedule: cosine
 
 data:
-  _target_: eralab.data.styles.restyled_mnist
   augment: {shift: 2, rotation: 15, scale: 0.15, shear: 15, elastic: 0.8}
 module:
   label_smoothing: 0.1

@@ -59,7 +59,9 @@ def test_every_training_rule_learns_digits(choice):
 
 @pytest.mark.parametrize("choice", choices("experiment"))
 def test_every_experiment_learns_digits(choice):
-    fraction = 0.03 if choice.endswith(("_best", "_fast")) else 0.1  # the largest networks, and the quickest to learn
+    fraction = (
+        0.03 if choice.endswith(("_best", "_fast", "handwriting")) else 0.1
+    )  # the largest networks, and the quickest to learn
     run = eralab.train([*SHORT, choice, "data=mnist", f"data.fraction={fraction}", "trainer.max_epochs=2"])
     assert run.summary["val/acc"] > 0.6
 

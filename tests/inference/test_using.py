@@ -18,7 +18,7 @@ from eralab.cli import main
 from eralab.data import local, mnist
 from eralab.data.handwriting import has_form, measure_form
 from eralab.data.ink import bring_to_form
-from eralab.data.styles import restyled
+from eralab.data.styles import restyled, restyled_mnist
 
 from files import as_folders, csv_lines, photographed, samples, save_image, write
 from helpers import TOY
@@ -125,6 +125,12 @@ def test_a_restyled_digit_keeps_the_form_and_a_one_gains_a_flag(digits):
     assert all(has_form(image, form) for image in redrawn)
     before, after = ((images[TRUTH[:200] == 1] > 127).any(1).sum() for images in (DIGITS[:200, 0], redrawn))
     assert after > 1.3 * before
+
+
+@pytest.mark.system
+def test_restyling_changes_only_training_digits():
+    plain, redrawn = mnist().fingerprint, restyled_mnist().fingerprint
+    assert [name for name in plain if plain[name] != redrawn[name]] == ["train"]
 
 
 def test_images_tables_and_arrays_get_exactly_the_preparation_of_training(digits):
