@@ -37,7 +37,8 @@ SHIPPED = {
     "schedule": "constant cosine eras one_cycle plateau step",
     "module": "cutmix default mixup",
     "callbacks": "default none",
-    "experiment": "alexnet cifar10_fast fashion_best handwriting lenet5_classic mnist_best speedrun yann_lenet5 yann_mlp",
+    "experiment": "alexnet cifar10_fast fashion_best handwriting lenet5_classic mnist_best speedrun "
+    "yann_lenet5 yann_mlp",
     "debug": "one_batch overfit profile",
 }
 
