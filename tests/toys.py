@@ -200,6 +200,11 @@ class ForbidReads(lightning.Callback):
         self.watching.close()
 
 
+class Negating(Classifier):
+    def forward(self, inputs):
+        return -super().forward(inputs)
+
+
 class Linger(lightning.Callback):
     """Keeps the first rank busy after the others are done, as a report does."""
 

@@ -24,7 +24,8 @@ class PrunedError(RunError):
 def require(module: str, extra: str) -> None:
     if not find_spec(module):
         raise UsageError(
-            f'This needs {module}, which is not installed. In a checkout, run: pip install -e ".[{extra}]"'
+            f'This needs {module}, which is not installed. In a checkout, run: pip install -e ".[{extra}]"\n'
+            f"Elsewhere, install eralab again as eralab[{extra}], from the same wheel or URL."
         )
 
 

@@ -14,6 +14,7 @@ from pyarrow import parquet
 import eralab
 from eralab import UsageError
 from eralab.data import local
+from eralab.data.loader import Data
 
 from files import as_folders, samples, save_image, write
 
@@ -209,3 +210,13 @@ def test_classes_may_be_called_images_of_something_and_a_column_needs_a_table():
     assert list(local("set").classes) == ["ant_images", "bee_images", "cow_images"]
     with pytest.raises(UsageError, match="no table was read"):
         local("set", label="kind")
+
+
+@pytest.mark.parametrize("options", [{}, {"folds": 3, "fold": 1}])
+def test_copies_of_an_image_stay_in_one_split(options):
+    images, labels = samples(60)
+    as_folders("twice", images.repeat(2, 0), labels.repeat(2))
+    data = Data.prepare(local("twice"), 8, **options)
+    digests = [set(split.digests.tolist()) for split in data.splits.values()]
+    assert sum(map(len, digests)) == len(set.union(*digests)) == 60
+    assert not data.warnings

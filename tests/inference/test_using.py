@@ -87,18 +87,36 @@ def test_any_polarity_size_or_place_is_read_and_a_blank_is_reported(digits):
         [(0, 30, 89, 34), (0, 96, 89, 100)],
         [(15, 0, 15, 139), (75, 0, 75, 139), (0, 70, 89, 70)],
         [(20, 118, 21, 118)],
+        [(10, 20, 80, 20, 80, 120, 10, 120, 10, 20)],
     ],
-    ids=["box at right", "box at left", "box below", "ruled", "squared", "dot"],
+    ids=["box at right", "box at left", "box below", "ruled", "squared", "dot", "whole box"],
 )
 def test_lines_and_dots_on_the_paper_are_not_taken_for_ink(clutter):
-    def prepared(lines):
+    def prepared(lines, strokes=((30, 42), (66, 42), (44, 100))):
         paper = Image.new("RGB", (90, 140), (250, 250, 248))
         for line in lines:
             ImageDraw.Draw(paper).line(line, (110, 110, 110), 2)
-        ImageDraw.Draw(paper).line([(30, 42), (66, 42), (44, 100)], (40, 60, 170), 3, joint="curve")
-        return bring_to_form(paper, (28, 28), {"box": 20, "slack": 2}).flatten()
+        if strokes:
+            ImageDraw.Draw(paper).line(strokes, (40, 60, 170), 3, joint="curve")
+        return bring_to_form(paper, (28, 28), {"box": 20, "slack": 2})
 
-    assert np.corrcoef(prepared(clutter), prepared([]))[0, 1] > 0.9
+    assert np.corrcoef(prepared(clutter).flatten(), prepared([]).flatten())[0, 1] > 0.9
+    if len(clutter) > 1 or len(clutter[0]) > 4:  # one upright line alone is a 1
+        assert prepared(clutter, []) is None
+
+
+@pytest.mark.parametrize("angle", [0, 8])
+def test_a_sheet_on_a_desk_is_not_taken_for_ink(angle):
+    sheet, desk = Image.new("RGB", (300, 300), (230, 228, 220)), (110, 80, 55)
+    ImageDraw.Draw(sheet).line([(100, 70), (200, 70), (140, 230)], (20, 20, 60), 8, joint="curve")
+    scene = Image.new("RGB", (640, 480), desk)
+    scene.paste(sheet.rotate(angle, expand=True, fillcolor=desk), (170, 70))
+    images = scene, sheet.rotate(angle, fillcolor=(230, 228, 220))
+    assert np.corrcoef([bring_to_form(one, (28, 28), {"box": 20, "slack": 2}).flatten() for one in images])[0, 1] > 0.85
+
+
+def test_a_strip_of_one_pixel_is_blank():
+    assert bring_to_form(Image.new("L", (5000, 2)), (28, 28), {"box": 20, "slack": 2}) is None
 
 
 def test_a_tight_crop_keeps_a_digits_own_bars(digits):

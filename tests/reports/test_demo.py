@@ -48,6 +48,13 @@ def test_a_timm_model_shows_its_stages(train, seven):
     assert {"conv1", "layer4", "head"} <= names
 
 
+def test_figures_use_a_subclasss_forward(train, seven):
+    run = train("module._target_=toys.Negating", "schedule.epochs=6")
+    (prediction,) = run.predict([seven])
+    assert run.figure("activations", seven).axes[0].texts[-3].get_text().startswith(prediction.label)
+    assert run.figure("shifts").axes[0].lines[0].get_ydata()[3] == pytest.approx(100 * run.summary["val/acc"])
+
+
 def test_what_is_not_one_image_is_refused(digits, train, seven):
     Image.new("L", (50, 50), "white").save("blank.png")
     for name, image, cause in [

@@ -1,14 +1,13 @@
-"""Finding one character's ink in a photo or a scan, without its paper, shadows, ruled lines and dirt."""
+"""Finding one character's strokes in a photo or a scan, and bringing them to the form of the training data."""
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
 
 from eralab.data.handwriting import WORKING_SIDE, Array, Form, placed, side
+from eralab.data.paper import FAINTEST, contrast_with_paper, without_desk, without_lines
 
 STROKE = 0.11  # the usual width of a stroke in MNIST, as a part of the character's size
-FAINTEST = 0.05  # ink must differ from its paper by this part of the paper's brightness
-STEEPEST = 0.1  # the slope of a ruled line in a photo that was not held straight
 
 
 def bring_to_form(photo: Image.Image, size: tuple[int, ...], form: Form) -> Array | None:
@@ -17,7 +16,7 @@ def bring_to_form(photo: Image.Image, size: tuple[int, ...], form: Form) -> Arra
     small.thumbnail((WORKING_SIDE, WORKING_SIDE), Image.Resampling.BOX)
     if max(small.size) < 64:  # or a stroke of one pixel could not be measured and thickened
         small = small.resize((3 * small.width, 3 * small.height), Image.Resampling.BICUBIC)
-    if (found := _find_ink(small)) is None:
+    if min(small.size) < 4 or (found := _find_ink(small)) is None:
         return None
     ink, kept = found
     width = 2 * ink[kept].sum() / max((kept ^ ndimage.binary_erosion(kept)).sum(), 1)
@@ -29,61 +28,16 @@ def bring_to_form(photo: Image.Image, size: tuple[int, ...], form: Form) -> Arra
 
 def _find_ink(photo: Image.Image) -> tuple[Array, Array] | None:
     """From 0 on paper to 1 on a stroke, and a mask of the character's strokes. None if the photo is blank."""
-    contrast = _contrast(np.atleast_3d(np.asarray(photo, np.float32)))
-    whole, unruled = _strokes(contrast), _strokes(_without_lines(_without_lines(contrast).T).T)
-    if not (whole and unruled) or side(unruled[1]) < 0.1 * side(whole[1]):
-        return whole
+    contrast = contrast_with_paper(without_desk(np.atleast_3d(np.asarray(photo, np.float32))))
+    whole, unruled = _strokes(contrast), _strokes(without_lines(contrast))
+    if not whole:
+        return None
+    if not unruled or side(unruled[1]) < 0.1 * side(whole[1]):  # there are only lines, and one upright line is a 1
+        is_narrow = whole[1].any(0).sum() < 0.4 * whole[1].any(1).sum()
+        return whole if is_narrow else None
     # In a tight crop, a character's own bar may run from edge to edge. What is left then fills the picture too.
     is_large = side(unruled[1]) > 0.6 * min(contrast.shape)
     return whole if _edges_reached(unruled[1]) + is_large >= 2 else unruled
-
-
-def _contrast(pixels: Array) -> Array:
-    """With the paper, in the colour where it is greatest, whichever is the lighter and however uneven the light."""
-    grey = pixels.mean(2)
-    dark = _is_dark_on_light(grey)
-    smooth = ndimage.gaussian_filter(pixels if dark else 255 - pixels, max(grey.shape) / 400, axes=(0, 1))
-
-    def within(window: int) -> Array:
-        # Closing fills in whatever is narrower than its window, and leaves the edges of shadows where they are.
-        padded = np.pad(smooth, [(window, window), (window, window), (0, 0)], "edge")
-        paper = ndimage.grey_closing(padded, (window, window, 1))[window:-window, window:-window]
-        return ((paper - smooth) / np.maximum(paper, 32)).max(2)  # type: ignore[no-any-return]
-
-    wide, narrow = (within(max(max(grey.shape) // parts, 7)) for parts in (2, 14))
-    strongest = wide >= 0.7 * wide.max()
-    holds_the_strokes = (narrow[strongest] >= 0.7 * wide[strongest]).mean() > 0.95
-    return narrow if holds_the_strokes else wide  # a narrow window also drops a finger's shadow
-
-
-def _is_dark_on_light(grey: Array) -> bool:
-    """Ink lies further from its surroundings than paper does. Near ones tell for a pen, and wide ones for a brush."""
-    coarse, skews = np.asarray(Image.fromarray(grey).resize((32, 32), Image.Resampling.BOX)), []
-    for window in (5, 25):
-        around = Image.fromarray(ndimage.median_filter(coarse, window, mode="nearest"))
-        away = grey - np.asarray(around.resize(grey.shape[::-1], Image.Resampling.BILINEAR))
-        skews.append((away**3).mean() / ((away**2).mean() + 1e-6) ** 1.5)
-    if abs(sum(skews)) < 2.5:  # as in a tight crop, half of which may be ink. Its rim is still mostly paper
-        return bool(np.median([coarse[0], coarse[-1], coarse[:, 0], coarse[:, -1]]) > coarse.mean())
-    return bool(sum(skews) < 0)
-
-
-def _without_lines(contrast: Array) -> Array:
-    """Without the straight lines that run from the left edge to the right."""
-    height, width = contrast.shape
-    grain, lines = np.median(contrast), np.zeros_like(contrast)
-    widened, columns = ndimage.maximum_filter1d(contrast, 3, 0), np.arange(width)
-    some = np.linspace(0, width - 1, 48).astype(int)
-    for slope in np.arange(-STEEPEST, STEEPEST, 2 / width) if height > 40 else ():
-        rows = (np.arange(height)[:, None] + slope * (columns - width / 2)).round().astype(int).clip(0, height - 1)
-        faint, usual = np.percentile(widened[rows[:, some], some], [3, 70], axis=1)
-        ruled = faint > max(2 * grain, FAINTEST / 2)
-        lines[rows[ruled], columns] = np.maximum(lines[rows[ruled], columns], usual[ruled, None])
-    lines = ndimage.maximum_filter1d(lines, 5, 0)
-    left = np.where(contrast > 1.6 * lines, contrast, np.minimum(contrast, grain))
-    # A stroke that crossed a line is joined again.
-    joined = ndimage.grey_closing(left, (max(height // 12, 7), 1))
-    return np.where(lines > 0, np.maximum(left, np.minimum(contrast, joined)), contrast)
 
 
 def _strokes(contrast: Array) -> tuple[Array, Array] | None:

@@ -101,6 +101,15 @@ class Split:
         subset.groups = None if self.groups is None else self.groups[chosen]
         return subset
 
+    def with_copies_grouped(self) -> Split:
+        """So that identical samples stay on one side of a split, unless the data has groups of its own."""
+        _, kinds, counts = self.digests.unique(return_inverse=True, return_counts=True)
+        if self.groups is not None or counts.max() == 1:
+            return self
+        grouped = copy(self)
+        grouped.groups = torch.where(counts[kinds] > 1, self.digests & (2**63 - 1), -1)
+        return grouped
+
     def interleaved(self) -> Split:
         """With each class spread evenly, in its own order. Folders and tables of the same samples then agree."""
         by_class, counts = self.labels.argsort(stable=True), self.labels.bincount()
@@ -265,6 +274,8 @@ class Dataset:
     def completed(self, seed: int, val_fraction: float | None = None, test_fraction: float | None = None) -> Dataset:
         """With any missing split drawn from the training samples. The fractions are of all those samples."""
         whole = replace(self, test=None) if test_fraction == 0 else self
+        if self.audited and self.train.inputs.ndim > 3:  # two rows of a table may be alike by chance, but no two images
+            whole = replace(whole, train=self.train.with_copies_grouped())
         if val_fraction == 0 and self.val:
             note = f"The {len(self.val):,} validation samples train too, by data.val_fraction=0."
             whole = replace(whole, train=self._pooled, val=None, notes=[*self.notes, note])
@@ -280,7 +291,8 @@ class Dataset:
 
     def cross_validated(self, folds: int, fold: int, seed: int) -> Dataset:
         """With training and validation samples pooled, and one fold of them held out."""
-        train, val = self._pooled.fold(folds, fold, seed)
+        pooled = self._pooled.with_copies_grouped() if self.audited and self.train.inputs.ndim > 3 else self._pooled
+        train, val = pooled.fold(folds, fold, seed)
         return replace(self, train=train, val=val)
 
     @cached_property
@@ -290,8 +302,9 @@ class Dataset:
             inputs, labels = map(torch.cat, zip(train.gather(slice(None)), val.gather(slice(None)), strict=True))
             return Split(inputs, labels)
         pooled = copy(train)  # with no copy of an array that may not fit in memory
-        for name in ("rows", "origins", "labels", "digests", *["groups"] * (train.groups is not None)):
-            setattr(pooled, name, torch.cat([getattr(train, name), getattr(val, name)]))
+        for name in ("rows", "origins", "labels", "digests", "groups"):
+            parts = [getattr(train, name), getattr(val, name)]
+            setattr(pooled, name, None if any(part is None for part in parts) else torch.cat(parts))
         return pooled
 
     def warnings(self) -> list[str]:

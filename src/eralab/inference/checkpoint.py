@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from eralab.data.loader import Spec
 from eralab.errors import UsageError
 from eralab.factory.network import build_network
 from eralab.hardware import choose_device
+from eralab.models.transfer import Wrapped
 from eralab.models.views import Views
 from eralab.runs.checkpoints import read_best, read_checkpoint, scored_weights
 from eralab.runs.folder import RunFolder
@@ -73,6 +75,11 @@ class Trained:
         """The scorer or, in a Classifier of the researcher's, its predict_step."""
         return _Step(self.module, predicting=True) if self.module and self.config.module else self.scorer
 
+    @property
+    def inspected(self) -> nn.Module:
+        """For figures: the scores of a single view, with the network's layers."""
+        return self.network if self.module is None else Wrapped(self.network, partial(_one_view, self.module))
+
     def move_to_device(self) -> torch.device:
         device = choose_device("cpu" if self.config.trainer.accelerator == "cpu" else "auto")
         if device.type == "mps" and self.spec.encoding:  # whose rows are float64
@@ -95,12 +102,20 @@ class _Step(nn.Module):
         self.module, self.predicting, self.training = module, predicting, False
 
     def forward(self, inputs: Tensor) -> Tensor:
-        module, batch = self.module, (inputs, inputs.new_zeros(inputs.shape[0], dtype=torch.long))
-        batch = module.on_after_batch_transfer(module.on_before_batch_transfer(batch, 0), 0)
+        module, batch = self.module, _as_batch(self.module, inputs)
         scores = module.predict_step(batch, 0) if self.predicting else module.final_scores(batch[0])
         if not (isinstance(scores, Tensor) and scores.shape[1:] == (self.module.num_classes,)):
             raise UsageError("To predict or export, predict_step must return one score for each sample and class.")
         return scores
+
+
+def _as_batch(module: Any, inputs: Tensor) -> Any:
+    batch = inputs, inputs.new_zeros(inputs.shape[0], dtype=torch.long)
+    return module.on_after_batch_transfer(module.on_before_batch_transfer(batch, 0), 0)
+
+
+def _one_view(module: Any, inputs: Tensor) -> Any:
+    return module(_as_batch(module, inputs)[0])
 
 
 def scoring_callbacks(config: Config) -> dict[str, Any]:

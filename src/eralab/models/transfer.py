@@ -1,8 +1,9 @@
 """Reaching into any network by its layers' names: to find one, to watch it, or to give it another's weights."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -11,8 +12,24 @@ from eralab.models.geometry import show
 from eralab.models.network import Network
 
 
+class Wrapped(nn.Module):
+    """A network as the code around it calls it, such as a Classifier's own `forward`."""
+
+    def __init__(self, network: nn.Module, call: Callable[[Tensor], Any]) -> None:
+        super().__init__()
+        self.network, self.call, self.training = network, call, network.training
+
+    def forward(self, x: Tensor) -> Any:
+        return self.call(x)
+
+
+def unwrapped(network: nn.Module) -> nn.Module:
+    return network.network if isinstance(network, Wrapped) else network
+
+
 def layers_of(network: nn.Module) -> dict[str, nn.Module]:
     """A graph's layers by id, or any other module's children."""
+    network = unwrapped(network)
     return dict((network.layers if isinstance(network, Network) else network).named_children())
 
 

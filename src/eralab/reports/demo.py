@@ -55,7 +55,7 @@ def serve(models: Mapping[str, Trained], port: int | None, browser: bool) -> Non
             theme=gradio.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
             app_kwargs={"middleware": [Middleware(BaseHTTPMiddleware, dispatch=_restrict)]},
         )
-    except OSError:
+    except OSError, OverflowError:
         raise UsageError(f"Cannot listen on port {port or 7860}. Choose another with --port.") from None
     tell(f"Open {page.local_url} and stop with Ctrl-C.", "bold")
     try:
@@ -90,18 +90,16 @@ def build_page(models: Mapping[str, Trained]) -> Any:
                 with gradio.Tab("Draw", id="draw"):
                     pad = gradio.HTML(html_template=PAD, css_template=PAD_STYLE, js_on_load=PAD_SCRIPT)
                 with gradio.Tab("Photo", id="photo"):
-                    photo = gradio.Image(
-                        type="filepath", image_mode=None, sources=["upload"], height=320, show_label=False
-                    )
+                    photo = gradio.File(type="binary", show_label=False)  # as it is, for eralab's own reader
             shifts = [gradio.Slider(-reach, reach, 0, step=1, label=f"Shift {way}") for way in ("right", "down")]
         for name in models:
-            with gradio.Column(min_width=320):
+            with gradio.Column(min_width=240):
                 outputs.append(gradio.Label(label=name, num_top_classes=3))
                 outputs += [gradio.Image(format="png", container=False, buttons=[]) for _ in range(2)]
 
         quick: dict[str, Any] = {"trigger_mode": "always_last", "show_progress": "hidden"}
         pad.input(_drawing, None, image, **quick)
-        photo.change(lambda path: path and Path(path).read_bytes(), photo, image, **quick)
+        photo.change(lambda content: content, photo, image, **quick)
         gradio.on([image.change, *(shift.change for shift in shifts)], answer, [image, *shifts], outputs, **quick)
     return page
 

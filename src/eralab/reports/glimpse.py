@@ -3,6 +3,7 @@
 import os
 
 from torch import Tensor
+from torch.nn import functional
 
 from eralab.errors import UsageError
 from eralab.hardware import exact
@@ -22,13 +23,18 @@ class Glimpse(Inside):
         self, model: Trained, image: str | os.PathLike[str], raw: bool = False, right: int = 0, down: int = 0
     ) -> None:
         check_takes_images(model)
-        super().__init__(model.network, model.spec)
+        if not isinstance(image, str | os.PathLike):
+            raise UsageError(f"Give the path of an image file, not a {type(image).__name__}.")
+        super().__init__(model.inspected, model.spec)
         samples, values = next(batches(model, [image], raw))
         if len(samples) > 1:
             raise UsageError(f"{image} holds several samples. Give one image.")
         if values is None:
             raise UsageError(samples[0].problem or "The image is blank.")
-        self.values = shifted(shifted(values, right, -1), down, -2)
+        if model.spec.form:  # a character may touch the edge, and repeating that would draw a tail
+            self.values = functional.pad(values, (right, -right, down, -down))
+        else:
+            self.values = shifted(shifted(values, right, -1), down, -2)
         with exact():
             chances = model(self.values.to(model.move_to_device())).softmax(1)[0].tolist()
         self.probabilities = dict(zip(model.spec.classes, chances, strict=True))

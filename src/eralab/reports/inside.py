@@ -47,9 +47,10 @@ class Inside:
         shown: dict[str, Array | list[Array]] = {"input": self.pictures(inputs)}
         layers, scores = probes.activations(self.network, inputs)
         *hidden, (last, output) = layers.items() or [("output", scores)]
-        if output.shape != scores.shape:  # the last layer that can be named is not the one that gives the scores
+        if not output.equal(scores):  # they come from code after the last layer
             hidden, last = [*hidden, (last, output)], "output"
-        for name, output in hidden[:MOST_LAYERS]:
+        for name, given in hidden[:MOST_LAYERS]:
+            output = _as_maps(given)
             if output.ndim != 4:
                 shown[name] = _side_by_side(output.flatten(1)[:, :4096, None, None].numpy())
             elif len(inputs) == 1:  # which leaves room for more of its channels
@@ -75,6 +76,14 @@ class Inside:
         pairs = zip(in_rows(list(self.pictures(inputs)), 5), in_rows(list(maps), 5), strict=True)
         rows = [row for pair in pairs for row in pair]
         return gallery(rows, ["input", "gradient"] * 2, colours=["gray", "magma"] * 2)
+
+
+def _as_maps(output: Tensor) -> Tensor:
+    """A transformer's tokens, or maps with their channels last, as (samples, channels, height, width)."""
+    if output.ndim == 3 and (side := math.isqrt(output.shape[1])) > 2 and output.shape[1] - side**2 <= 5:
+        return output[:, -(side**2) :].mT.reshape(len(output), -1, side, side)  # without the class token
+    is_last = output.ndim == 4 and output.shape[1] == output.shape[2] != output.shape[3]
+    return output.movedim(-1, 1) if is_last else output
 
 
 def _bars(chances: Tensor) -> Array:

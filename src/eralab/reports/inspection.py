@@ -15,6 +15,7 @@ from eralab.data.loader import Data
 from eralab.metrics.measures import area, by_class, curve_classes
 from eralab.metrics.scores import MOST_CLASSES
 from eralab.models.description import describe
+from eralab.models.transfer import unwrapped
 from eralab.reports import charts, probes
 from eralab.reports.drawing import Figure, gallery, in_rows, literal
 from eralab.reports.inside import Inside
@@ -31,7 +32,7 @@ class Inspection(Inside):
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        return describe(self.network, self.spec.shape)
+        return describe(unwrapped(self.network), self.spec.shape)
 
     @cached_property
     def survey(self) -> probes.Survey:

@@ -14,8 +14,9 @@ from eralab.metrics.measures import BINS
 from eralab.metrics.scores import Scorer, Scores
 from eralab.models.block import device_of, weights
 from eralab.models.convolution import Conv
+from eralab.models.network import Network
 from eralab.models.timm import Timm
-from eralab.models.transfer import layers_of, recording
+from eralab.models.transfer import layers_of, recording, unwrapped
 from eralab.models.views import shifted
 
 MISTAKES = 18
@@ -90,10 +91,23 @@ def first_filters(network: nn.Module) -> Tensor | None:
 @torch.no_grad()
 def activations(network: nn.Module, inputs: Tensor) -> tuple[dict[str, Tensor], Tensor]:
     """Each layer's, and the class scores."""
-    layers = layers_of(network.body) | {"head": network.head} if isinstance(network, Timm) else layers_of(network)
-    with recording(layers) as outputs:
+    with recording(_stages(unwrapped(network))) as outputs:
         scores = network(inputs.to(device_of(network)))
     return {name: output.float().cpu() for name, output in outputs.items()}, scores.float().cpu()
+
+
+def _stages(network: nn.Module) -> dict[str, nn.Module]:
+    """The layers worth showing. A container that holds most of the network's weights is opened."""
+    if isinstance(network, Network):
+        return layers_of(network)
+    outer = layers_of(network.body) | {"head": network.head} if isinstance(network, Timm) else layers_of(network)
+    layers: dict[str, nn.Module] = {}
+    for name, layer in outer.items():
+        if isinstance(layer, nn.Sequential | nn.ModuleList) and len(weights(layer)) > len(weights(network)) / 2:
+            layers |= {f"{name}.{inner}": part for inner, part in layer.named_children()}
+        else:
+            layers[name] = layer
+    return {name: layer for name, layer in layers.items() if not isinstance(layer, nn.Identity | nn.Dropout)}
 
 
 @torch.no_grad()

@@ -70,7 +70,7 @@ class RunReport:
             0, Panel("graph", "Network and training", "Layers", "Type, output shape and parameters.", graph)
         )
         try:
-            looking = Inspection(model.network, data or own_data(model))
+            looking = Inspection(model.inspected, data or own_data(model))
             if not looking.data.has("val"):
                 raise UsageError("This run has no validation samples.")
         except (UsageError, RunError) as error:

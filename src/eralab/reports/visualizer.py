@@ -9,6 +9,7 @@ from eralab.arguments import Count
 from eralab.callbacks.history import LateCallback
 from eralab.loggers.base import Pictures, RunLogger
 from eralab.models.block import evaluating
+from eralab.models.transfer import Wrapped
 from eralab.runs.active import ActiveRun
 from eralab.runs.files import replace_file
 
@@ -28,12 +29,15 @@ class Visualizer(LateCallback):
         last = trainer.should_stop or epoch + 1 == trainer.max_epochs or trainer.global_step == trainer.max_steps
         if not (self.every and trainer.is_global_zero and (last or epoch % self.every == 0)):
             return
-        network: Any = pl_module.scored
+        module: Any = pl_module
+        network, module.scoring = Wrapped(module.scored, module.__call__), True
         try:
-            with evaluating(network), torch.random.fork_rng(devices=[]):
+            with evaluating(module), torch.random.fork_rng(devices=[]):
                 self._draw(network, epoch, [logger for logger in trainer.loggers if isinstance(logger, RunLogger)])
         except Exception as error:
             self.run.log.say(f"The pictures could not be drawn, so the run goes on without: {error}", "yellow")
+        finally:
+            module.scoring = False
 
     def _draw(self, network: torch.nn.Module, epoch: int, loggers: list[Any]) -> None:
         from eralab.reports.inspection import Inspection  # and with it matplotlib
