@@ -1,6 +1,6 @@
 """Kill training with SIGKILL at seeded random moments, resume it, and compare it with an undisturbed run.
 
-python benchmarks/kill.py --kills 50
+python benchmarks/kill.py --kills 200
 """
 
 import argparse

@@ -90,9 +90,8 @@ def test_normalisation_can_be_given():
 def test_a_set_larger_than_memory_trains_from_the_map():
     """The process may allocate 250 MB beyond its imports, and the data is 400 MB."""
     labels = np.arange(25_000) % 2
-    np.savez_compressed(
-        "big.npz", x=np.broadcast_to(200 * labels.astype(np.uint8)[:, None, None], (25_000, 128, 128)), y=labels
-    )
+    rows = (200 * labels[:, None] + np.random.default_rng(0).integers(4, size=(25_000, 128))).astype(np.uint8)
+    np.savez_compressed("big.npz", x=np.broadcast_to(rows[:, None], (25_000, 128, 128)), y=labels)
     script = """
 import re, resource, sys, eralab, eralab.training
 used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024

@@ -115,6 +115,13 @@ def test_a_sheet_on_a_desk_is_not_taken_for_ink(angle):
     assert np.corrcoef([bring_to_form(one, (28, 28), {"box": 20, "slack": 2}).flatten() for one in images])[0, 1] > 0.85
 
 
+def test_the_inside_of_a_large_zero_is_no_sheet():
+    paper = Image.new("L", (300, 300), 170)
+    ImageDraw.Draw(paper).ellipse((30, 20, 270, 280), outline=30, width=8)
+    zero = bring_to_form(paper, (28, 28), {"box": 20, "slack": 2})
+    assert (zero[14, 14], zero[14].max() > 200) == (0, True)
+
+
 def test_a_strip_of_one_pixel_is_blank():
     assert bring_to_form(Image.new("L", (5000, 2)), (28, 28), {"box": 20, "slack": 2}) is None
 

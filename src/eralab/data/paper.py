@@ -25,7 +25,8 @@ def without_desk(pixels: Array) -> Array:
     if not (solid and edges <= 2 and sheet.mean() > 0.1 and max(sides) < 2 * min(sides)):
         return pixels
     inner, outer = ndimage.binary_erosion(sheet, iterations=4), ndimage.binary_dilation(sheet, iterations=4)
-    if np.median(grey[sheet & ~inner]) - np.median(grey[outer & ~sheet]) < 40:  # a lamp's light fades slowly
+    around = max(np.median(grey[outer & ~sheet]), np.median(grey[~sheet]))
+    if np.median(grey[sheet & ~inner]) - around < 40:  # a lamp's light fades slowly, and a large 0 has paper around it
         return pixels
     nearest = ndimage.distance_transform_edt(~inner, return_distances=False, return_indices=True)
     return pixels[tuple(nearest)][place]  # type: ignore[no-any-return]
