@@ -51,12 +51,12 @@ def augmentation(scratch, folders):
         row(name, f"{1000 * seconds:.0f} ms", f"{seconds / whole:.1%}")
 
 
-def finetune(scratch, folders):
+def finetune(scratch, folders, seeds):
     header("photos", "validation, by seed", "mean", "the head alone", "time", "an ordinary epoch", "ordinary epochs")
     for folder in folders:
         [(_, ordinary)] = script("stock_photos.py", "train", folder, "--epochs", 1)
         decoding = timed(partial(local, folder, model_size=(224, 224), framing=Timm.framing("resnet18", True)))
-        runs = [train(scratch, *FINETUNE, f"data.path={folder}", f"seed={seed}") for seed in range(3)]
+        runs = [train(scratch, *FINETUNE, f"data.path={folder}", f"seed={seed}") for seed in range(seeds)]
         scores = [run.summary["val/acc"] for run in runs]
         heads = [max(epoch["val/acc"] for epoch in run.metrics if epoch["era"] == 0) for run in runs]
         seconds = decoding + statistics.mean(run.summary["train_seconds"] for run in runs)
@@ -97,7 +97,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("folders", type=Path, nargs="*")
+    parser.add_argument("--seeds", type=int, default=3, help="for finetune")
     options = parser.parse_args()
+    parts["finetune"] = partial(finetune, seeds=options.seeds)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["ERALAB_CACHE"] = scratch  # so that photos are decoded afresh
         parts[options.part](Path(scratch), options.folders)

@@ -95,13 +95,13 @@ def describe(overrides: Sequence[str] = ()) -> dict[str, Any]:
     config = with_model_of_init_from(compose(overrides), overrides).located(Path())
     from eralab.factory.data import load_data
     from eralab.factory.network import build_network
-    from eralab.factory.plain import is_lightning_module
     from eralab.models import description
 
-    if is_lightning_module(config.model):
-        raise UsageError(
-            "describe needs a network that maps inputs to class scores. For a LightningModule, use its ModelSummary."
-        )
+    if not config.model.target.startswith("eralab.models."):  # which spares importing Lightning
+        from eralab.factory.plain import is_lightning_module
+
+        if is_lightning_module(config.model):
+            raise UsageError("describe needs a network that maps inputs to class scores. Use Lightning's ModelSummary.")
     data = load_data(config)
     return description.describe(build_network(config.model, data.spec), data.spec.shape) | {"data": data.description}
 

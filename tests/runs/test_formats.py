@@ -35,6 +35,15 @@ def test_a_stored_run_opens_scores_and_ends_as_its_release_ended_it(name):
         assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, rel=0.15 if name == "muon" else 2e-3)
 
 
+def test_a_run_of_format_2_goes_on_from_within_its_epoch():
+    stored = ROOT / "tests/fixtures/format2"
+    run, expected = eralab.Run(shutil.copytree(stored / "era", "newer")), (stored / "expected.json").read_text()
+    assert run.evaluate("val")["acc"] == pytest.approx(run.summary["val/acc"], abs=2e-4)
+    for ours, theirs in zip(run.resume().metrics, json.loads(expected)["era"]["metrics"], strict=True):
+        assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, rel=2e-3)
+    assert "Continuing in epoch 3, after 5 batches" in Path("newer/train.log").read_text()
+
+
 def test_a_run_stopped_between_eras_goes_on_with_a_rollback():
     run = eralab.Run("digits")
     stored = weights(run)
