@@ -155,6 +155,7 @@ def test_with_a_key_and_a_silent_server_it_logs_offline(start, logged_out):
     assert "wandb sync" in done.err
 
 
+@pytest.mark.system
 @pytest.mark.skipif(not HAS_SWEEPS, reason="needs sweeps/")
 def test_under_an_agent_each_job_has_its_own_id_and_keeps_the_models_section(start):
     Path("drawn.yaml").write_text("wandb_version: 1\nmodel: {value: tiny_mlp}")

@@ -36,9 +36,8 @@ def test_each_job_has_a_readable_folder_and_the_result_it_would_have_alone(train
     assert heading.split()[:3] == ["folder", "optimizer", "n"]
     assert {tuple(row.split()[1:3]) for row in rows[:2]} == {("sgd", "2"), ("adam", "2")}
     assert_same_run(Run("grid/optimizer-adam_seed-1"), train(*BUSY, "optimizer=adam", "seed=1"))
-    assert not [
-        kept for kept in gc.get_objects() if type(kept) is Classifier and "grid" in kept.trainer.default_root_dir
-    ]
+    trainers = [kept._trainer for kept in gc.get_objects() if type(kept) is Classifier]  # other tests' may have none
+    assert not [trainer for trainer in trainers if trainer and "grid" in trainer.default_root_dir]
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
