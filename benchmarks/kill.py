@@ -34,8 +34,8 @@ OVERRIDES = [
     "trainer.accelerator=cpu",
     "report=false",
     "data.batch_size=100",
-    "checkpoint_minutes=1e-9",  # after every step
 ]
+EVERY_STEP = "checkpoint_minutes=1e-9"
 
 
 class Outcome(NamedTuple):
@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
 
 def train(folder):
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        return eralab.train([*OVERRIDES, f"hydra.run.dir='{folder}'"])
+        return eralab.train([*OVERRIDES, EVERY_STEP, f"hydra.run.dir='{folder}'"])
 
 
 def start(folder):
