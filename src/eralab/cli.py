@@ -126,10 +126,8 @@ def _leave_quickly() -> None:
 
 def exit_code(command: Callable[[], None]) -> int:
     atexit.register(_leave_quickly)  # first, so that it runs after every library's and user's own
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(
-            stream, io.TextIOWrapper
-        ):  # Windows gives a pipe or a file an encoding that lacks most characters
+    for stream in (sys.stdout, sys.stderr):  # Windows gives a pipe or a file an encoding that lacks most characters
+        if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
         with requeueing(), heeding_the_warning():

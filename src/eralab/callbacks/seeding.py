@@ -23,9 +23,9 @@ def seed_from(*numbers: int) -> None:
 def random_state(device: torch.device) -> dict[str, Any]:
     numpy = [part.tolist() if isinstance(part, np.ndarray) else part for part in np.random.get_state()]  # plain data
     state = {"python": random.getstate(), "numpy": tuple(numpy), "cpu": torch.get_rng_state()}
-    return (
-        state if device.type == "cpu" else state | {device.type: torch.get_device_module(device).get_rng_state(device)}
-    )
+    if device.type != "cpu":
+        state[device.type] = torch.get_device_module(device).get_rng_state(device)
+    return state
 
 
 def set_random_state(state: dict[str, Any], device: torch.device) -> None:

@@ -29,9 +29,9 @@ def bring_to_form(photo: Image.Image, size: tuple[int, ...], form: Form) -> Arra
 def _find_ink(photo: Image.Image) -> tuple[Array, Array] | None:
     """From 0 on paper to 1 on a stroke, and a mask of the character's strokes. None if the photo is blank."""
     contrast = contrast_with_paper(without_desk(np.atleast_3d(np.asarray(photo, np.float32))))
-    whole, unruled = _strokes(contrast), _strokes(without_lines(contrast))
-    if not whole:
+    if not (whole := _strokes(contrast)):
         return None
+    unruled = _strokes(without_lines(contrast))
     if not unruled or side(unruled[1]) < 0.1 * side(whole[1]):  # there are only lines, and one upright line is a 1
         is_narrow = whole[1].any(0).sum() < 0.4 * whole[1].any(1).sum()
         return whole if is_narrow else None

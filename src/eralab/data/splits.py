@@ -274,8 +274,7 @@ class Dataset:
     def completed(self, seed: int, val_fraction: float | None = None, test_fraction: float | None = None) -> Dataset:
         """With any missing split drawn from the training samples. The fractions are of all those samples."""
         whole = replace(self, test=None) if test_fraction == 0 else self
-        if self.audited and self.train.inputs.ndim > 3:  # two rows of a table may be alike by chance, but no two images
-            whole = replace(whole, train=self.train.with_copies_grouped())
+        whole = replace(whole, train=self._ready_to_divide(self.train))
         if val_fraction == 0 and self.val:
             note = f"The {len(self.val):,} validation samples train too, by data.val_fraction=0."
             whole = replace(whole, train=self._pooled, val=None, notes=[*self.notes, note])
@@ -291,9 +290,12 @@ class Dataset:
 
     def cross_validated(self, folds: int, fold: int, seed: int) -> Dataset:
         """With training and validation samples pooled, and one fold of them held out."""
-        pooled = self._pooled.with_copies_grouped() if self.audited and self.train.inputs.ndim > 3 else self._pooled
-        train, val = pooled.fold(folds, fold, seed)
+        train, val = self._ready_to_divide(self._pooled).fold(folds, fold, seed)
         return replace(self, train=train, val=val)
+
+    def _ready_to_divide(self, split: Split) -> Split:
+        """Two rows of a table may be alike by chance, but two images are copies."""
+        return split.with_copies_grouped() if self.audited and split.inputs.ndim > 3 else split
 
     @cached_property
     def _pooled(self) -> Split:

@@ -15,7 +15,6 @@ ZOOM, MARGIN = 3, 8  # strokes are drawn this much larger, with room around the 
 def restyled_mnist() -> Dataset:
     """Half of the training 1s, 7s and 9s are redrawn, and a fifth of the rest. The other splits are as they were."""
     digits, chance = mnist(), np.random.RandomState(0)  # whose stream NumPy never changes
-    assert isinstance(digits.train, Split)
     images, labels = (part.numpy() for part in digits.train.gather(slice(None)))
     for index in np.flatnonzero(chance.rand(len(labels)) < np.where(np.isin(labels, [1, 7, 9]), 0.5, 0.2)):
         images[index, 0] = restyled(images[index, 0], labels[index], chance)

@@ -20,10 +20,8 @@ def is_one_of_several_tasks() -> bool:
 def _is_typed_into_a_shell() -> bool:
     """The shell of `srun --pty` passes its step's variables on, but no other task runs the command."""
     if "SLURM_PTY_PORT" in os.environ and os.getenv("SLURM_TASK_PID") != str(os.getpid()):
-        with (
-            suppress(OSError),
-            Path("/dev/tty").open("rb"),
-        ):  # a step begun from that shell has the variable, but no terminal
+        # A step begun from that shell has the variable, but no terminal.
+        with suppress(OSError), Path("/dev/tty").open("rb"):
             return True
     return False
 
