@@ -1,10 +1,16 @@
 """Each faster way to compute a layer computes the same function."""
 
+from copy import deepcopy
+
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
 from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
 
-from eralab.models import Dense, GlobalPool, Pool, cpu
+from eralab.models import Dense, GlobalPool, Pool, cpu, winograd
 
 
 def derivatives(function, x, weight):
@@ -48,3 +54,50 @@ def test_global_pooling_is_the_same_in_either_layout(layout, mode):
     x = torch.randn(4, 6, 3, 5).to(memory_format=layout).requires_grad_()
     ours, exact = GlobalPool(x.shape[1:], mode)(x), x.amax((2, 3)) if mode == "max" else x.mean((2, 3))
     torch.testing.assert_close(*((y, *torch.autograd.grad(y.square().sum(), x)) for y in (ours, exact)))
+
+
+def assert_within(ours, theirs, part):
+    for one, other in zip(ours, theirs, strict=True):
+        assert (one - other).norm() <= part * other.norm()
+
+
+@given(height=st.integers(1, 33), width=st.integers(1, 33), samples=st.integers(1, 3))
+def test_winograds_convolution_is_torchs_to_the_second_derivative(height, width, samples):
+    torch.manual_seed(height * width)
+    x, weight = torch.randn(samples, 5, height, width).requires_grad_(), torch.randn(7, 5, 3, 3).requires_grad_()
+    ours = derivatives(lambda x: winograd.convolve(x, weight), x, weight)
+    assert_within(ours, derivatives(lambda x: torch.conv2d(x, weight, padding=1), x, weight), 2e-4)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize(
+    ("options", "shortened"),
+    [
+        ({}, True),
+        ({"stride": 2}, False),
+        ({"groups": 2}, False),
+        ({"dilation": 2}, False),
+        ({"padding_mode": "reflect"}, False),
+    ],
+)
+def test_a_wide_convolution_trains_in_fewer_operations_and_answers_as_torch_does(options, shortened):
+    plain = nn.Conv2d(96, 128, 3, padding=1, **options)
+    cpu.use_winograd(ours := deepcopy(plain))
+    x = torch.randn(64, 96, 7, 6).to(memory_format=torch.channels_last).requires_grad_()
+    operations = []
+    for layer in (ours, plain):
+        with FlopCounterMode(display=False) as counter:
+            layer(x)
+        operations.append(counter.get_total_flops())
+    assert operations[0] < operations[1] / 3 if shortened else operations[0] == operations[1]
+    assert_within(derivatives(ours, x, ours.weight), derivatives(plain, x, plain.weight), 1e-4)
+    assert torch.equal(ours.eval()(x), plain(x))
+
+
+def test_winograds_convolution_keeps_channels_last_both_ways_even_after_inference():
+    x = torch.randn(4, 6, 35, 34).to(memory_format=torch.channels_last).requires_grad_()
+    with torch.inference_mode():
+        winograd.convolve(x, torch.randn(8, 6, 3, 3))
+    y = winograd.convolve(x, torch.randn(8, 6, 3, 3, requires_grad=True)).relu_()
+    for tensor in (y, *torch.autograd.grad(y.sum(), x)):
+        assert tensor.is_contiguous(memory_format=torch.channels_last)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from eralab.arguments import Count
-from eralab.models.cpu import channels_last
+from eralab.models.cpu import channels_last, convolve
 from eralab.models.geometry import Border, Shape, Sizes, Window, per_axis
 
 PAD_MODES = {"zeros": "constant", "wrap": "circular", "reflect": "reflect"}
@@ -55,11 +55,10 @@ class Conv(nn.Module):
         window, padding = self.window, self.window.before
         if self.fill != "zeros" or window.before != window.after:
             x, padding = self.pad(x), (0,) * len(padding)
-        x, convolve = channels_last(x), (torch.conv1d, torch.conv2d, torch.conv3d)[len(padding) - 1]
+        options = (window.stride, padding, window.dilation, self.groups, self.training)
         if self.bias is not None and self.bias.numel() > self.filters:
-            return convolve(x, self.weight, None, window.stride, padding, window.dilation, self.groups) + self.bias
-        bias = None if self.bias is None else self.bias.flatten()
-        return convolve(x, self.weight, bias, window.stride, padding, window.dilation, self.groups)
+            return convolve(channels_last(x), self.weight, None, *options) + self.bias
+        return convolve(channels_last(x), self.weight, None if self.bias is None else self.bias.flatten(), *options)
 
 
 class TiledConv(Conv):

@@ -1,10 +1,13 @@
-"""What makes the layers fast on a CPU: channels last, and float32 matrix products through oneDNN."""
+"""What makes the layers fast on a CPU: channels last and, in float32, oneDNN's products and Winograd's convolutions."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from eralab.models import winograd
+from eralab.models.geometry import Shape
 
 SMALLEST = 2**24  # multiply-adds, below which changing the layout costs what it saves
 
@@ -30,14 +33,16 @@ def _relaid(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return tuple(map(channels_last, inputs))
 
 
-def suits(x: Tensor, weight: Tensor) -> bool:
+def suits(x: Tensor, weight: Tensor, positions: int = 1) -> bool:
+    """Whether this is a large product in float32 on a CPU, which nothing records."""
     if torch.compiler.is_compiling() or not (
         x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()
     ):
         return False
     # torch.func and the tracer know nothing of oneDNN's layout.
     transformed = torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-    return len(x) * weight.numel() >= SMALLEST and not (torch.is_autocast_enabled("cpu") or transformed)
+    large = len(x) * positions * weight.numel() >= SMALLEST
+    return large and not (torch.is_autocast_enabled("cpu") or transformed)
 
 
 class Product(torch.autograd.Function):
@@ -70,6 +75,40 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return functional.linear(x, weight, bias)
     output: Tensor = Product.apply(x, weight)
     return output if bias is None else output + bias
+
+
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    groups: int,
+    training: bool,
+) -> Tensor:
+    """Only training takes Winograd's way, so that an answer does not depend on the size of its batch."""
+    plain = weight.shape[2:] == (3, 3) and stride == padding == dilation == (1, 1) and groups == 1
+    if training and plain and suits(x, weight, x.shape[2] * x.shape[3]) and winograd.gains(x, weight):
+        y = winograd.convolve(x, weight)
+        return y if bias is None else y + bias[:, None, None]
+    direct = (torch.conv1d, torch.conv2d, torch.conv3d)[len(stride) - 1]
+    return direct(x, weight, bias, stride, padding, dilation, groups)
+
+
+class Conv2d(nn.Conv2d):
+    """torch's layer with zero padding, through `convolve`."""
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        padding: Any = self.padding
+        return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups, self.training)
+
+
+def use_winograd(network: nn.Module) -> None:
+    """For a network that was built of torch's layers. Their weights, names and hooks stay."""
+    for part in network.modules():
+        if type(part) is nn.Conv2d and part.padding == (1, 1) and part.padding_mode == "zeros":
+            part.__class__ = Conv2d
 
 
 def has_few_channels(x: Tensor) -> bool:
