@@ -34,7 +34,7 @@ SHIPPED = {
     "model": "alexnet deep_cnn lenet5 lenet5_classic logreg mlp quick_cnn resnet tiled_cnn timm tiny_cnn tiny_mlp "
     "whitened_cnn",
     "optimizer": "adadelta adagrad adam adamw muon rmsprop sgd",
-    "schedule": "constant cosine eras one_cycle plateau step",
+    "schedule": "constant cosine eras linear one_cycle plateau step",
     "module": "cutmix default mixup",
     "callbacks": "default none",
     "experiment": "alexnet cifar10_fast fashion_best handwriting lenet5_classic mnist_best speedrun "

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from eralab.callbacks.early_stopping import EarlyStopping
 from eralab.callbacks.history import History
 from eralab.config.compose import compose
-from eralab.optim import Cosine, Eras, OneCycle, Plateau, Step
+from eralab.optim import Cosine, Eras, Linear, OneCycle, Plateau, Step
 from eralab.optim.schedules import EraState
 from eralab.runs.length import build_schedule
 
@@ -94,3 +94,8 @@ def test_any_schedule_ends_in_time_skips_no_era_and_never_raises_the_rate(eras, 
         assert state.scale < scale
         assert state.era == era + state.begins_era
     assert state.epoch <= (max_epochs or sum(eras))
+
+
+def test_linear_rises_and_then_falls_in_equal_steps():
+    rates = [Linear(1, warmup=1 / 3, final=0.2).curve(step, 6) for step in range(6)]
+    assert rates == pytest.approx([0.5, 1, 1, 0.8, 0.6, 0.4])

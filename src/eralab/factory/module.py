@@ -137,7 +137,7 @@ def _check_sizes(run: ActiveRun, network: nn.Module, schedule: Schedule | None) 
     if not (augment and augment.sizes):
         return
     if (schedule and not schedule.fitted) or max_epochs(run.config) == -1:
-        raise UsageError("data.augment.sizes needs a fixed number of epochs, as under schedule=cosine or one_cycle.")
+        raise UsageError("data.augment.sizes needs a fixed number of epochs, as under schedule=cosine or linear.")
     if isinstance(network, Timm):
         raise UsageError("This model would enlarge the images of data.augment.sizes again. Set model.size instead.")
     for size in augment.sizes:

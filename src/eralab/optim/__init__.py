@@ -2,7 +2,7 @@
 
 from eralab.optim.muon import Muon
 from eralab.optim.rules import SGD, Adadelta, Adagrad, RMSProp
-from eralab.optim.schedules import Constant, Cosine, Eras, OneCycle, Plateau, Schedule, Step
+from eralab.optim.schedules import Constant, Cosine, Eras, Linear, OneCycle, Plateau, Schedule, Step
 
 __all__ = [
     "SGD",
@@ -11,6 +11,7 @@ __all__ = [
     "Constant",
     "Cosine",
     "Eras",
+    "Linear",
     "Muon",
     "OneCycle",
     "Plateau",

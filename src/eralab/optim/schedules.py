@@ -90,7 +90,17 @@ class Cosine(Schedule):
         rising = int(self.warmup * steps)
         if step < rising:
             return (step + 1) / rising
-        return _ease(1.0, self.final, (step - rising) / (steps - rising))
+        return self.fall((step - rising) / (steps - rising))
+
+    def fall(self, part: float) -> float:
+        return _ease(1.0, self.final, part)
+
+
+class Linear(Cosine):
+    """Falls in a line, which suits short runs: the rate stays of use until nearly the end."""
+
+    def fall(self, part: float) -> float:
+        return 1 - (1 - self.final) * part
 
 
 class OneCycle(Schedule):
