@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from eralab.data import local
 from eralab.hardware import choose_device, has_bf16, keep_freed_memory
+from eralab.models.cpu import shorten_convolutions
 from eralab.optim.muon import orthogonalized
 
 BATCH, SHIFT = 2000, 2
@@ -74,7 +75,7 @@ def batches(images, labels, mirrored):
         yield torch.where(mirrored[rows, None, None, None], inputs.flip(-1), inputs), labels[rows]
 
 
-def run(seed, train, test, epochs=8):
+def run(seed, train, test, epochs=8, winograd=False):
     """The test accuracy, and the seconds from building the model to the end of training."""
     torch.manual_seed(seed)
     device, began = train[1].device, time.perf_counter()
@@ -83,6 +84,8 @@ def run(seed, train, test, epochs=8):
     blocks = nn.Sequential(block(24, 64), block(64, 256), block(256, 256))
     network = nn.Sequential(first, nn.GELU(), blocks, nn.MaxPool2d(3), nn.Flatten(), head)
     network.to(device, memory_format=torch.channels_last)
+    if winograd:
+        shorten_convolutions(network)
 
     def scores(inputs):
         with torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device)):
@@ -126,8 +129,9 @@ if __name__ == "__main__":
     parser.add_argument("folder")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--winograd", action="store_true", help="lend it eralab's convolutions, in float32 on a CPU")
     arguments = parser.parse_args()
     keep_freed_memory()
     photos = local(arguments.folder)
     data = [normalised(*split.gather(slice(None)), choose_device()) for split in (photos.train, photos.test)]
-    print(json.dumps([run(seed, *data, arguments.epochs) for seed in range(arguments.seeds)]))
+    print(json.dumps([run(seed, *data, arguments.epochs, arguments.winograd) for seed in range(arguments.seeds)]))

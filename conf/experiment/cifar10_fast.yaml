@@ -5,7 +5,7 @@ defaults:
   - override /data: cifar10
   - override /model: whitened_cnn
   - override /optimizer: muon
-  - override /schedule: cosine
+  - override /schedule: linear
 
 data:
   batch_size: 500
@@ -17,15 +17,15 @@ data:
 module:
   label_smoothing: 0.2
 optimizer:
-  lr: 0.025
+  lr: 0.02
   betas: [0.7, 0.99]
-  weight_decay: 0.45
+  weight_decay: 0.35
   iterations: 3
 param_groups:
   factors: {out: 0.1}
   decay_weights_only: true
 schedule:
-  epochs: 13
+  epochs: 21
   warmup: 0.03
 trainer:
   check_val_every_n_epoch: ${schedule.epochs} # the rate ends at 0, so no earlier epoch is better

@@ -82,7 +82,7 @@ def test_winograds_convolution_is_torchs_to_the_second_derivative(height, width,
 )
 def test_a_wide_convolution_trains_in_fewer_operations_and_answers_as_torch_does(options, shortened):
     plain = nn.Conv2d(96, 128, 3, padding=1, **options)
-    cpu.use_winograd(ours := deepcopy(plain))
+    cpu.shorten_convolutions(ours := deepcopy(plain))
     x = torch.randn(64, 96, 7, 6).to(memory_format=torch.channels_last).requires_grad_()
     operations = []
     for layer in (ours, plain):
@@ -101,3 +101,9 @@ def test_winograds_convolution_keeps_channels_last_both_ways_even_after_inferenc
     y = winograd.convolve(x, torch.randn(8, 6, 3, 3, requires_grad=True)).relu_()
     for tensor in (y, *torch.autograd.grad(y.sum(), x)):
         assert tensor.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_a_convolution_of_one_pixel_is_torchs():
+    plain, x = nn.Conv2d(5, 7, 3, padding=1), torch.randn(4, 5, 1, 1, requires_grad=True)
+    cpu.shorten_convolutions(ours := deepcopy(plain))
+    torch.testing.assert_close(derivatives(ours, x, ours.weight), derivatives(plain, x, plain.weight))

@@ -87,8 +87,11 @@ def convolve(
     groups: int,
     training: bool,
 ) -> Tensor:
-    """Only training takes Winograd's way, so that an answer does not depend on the size of its batch."""
+    """Only training takes shortcuts, so that an answer does not depend on the size of its batch."""
     plain = weight.shape[2:] == (3, 3) and stride == padding == dilation == (1, 1) and groups == 1
+    if training and plain and x.is_cpu and x.shape[2:] == (1, 1):
+        # Only the kernel's centre meets a pixel, but oneDNN would spend long on the gradient of the rest.
+        return functional.linear(x.flatten(1), weight[:, :, 1, 1], bias)[:, :, None, None]
     if training and plain and suits(x, weight, x.shape[2] * x.shape[3]) and winograd.gains(x, weight):
         y = winograd.convolve(x, weight)
         return y if bias is None else y + bias[:, None, None]
@@ -104,7 +107,7 @@ class Conv2d(nn.Conv2d):
         return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups, self.training)
 
 
-def use_winograd(network: nn.Module) -> None:
+def shorten_convolutions(network: nn.Module) -> None:
     """For a network that was built of torch's layers. Their weights, names and hooks stay."""
     for part in network.modules():
         if type(part) is nn.Conv2d and part.padding == (1, 1) and part.padding_mode == "zeros":
