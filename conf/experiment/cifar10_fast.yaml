@@ -28,6 +28,6 @@ schedule:
   epochs: 21
   warmup: 0.03
 trainer:
-  check_val_every_n_epoch: ${schedule.epochs} # the rate ends at 0, so no earlier epoch is better
+  check_val_every_n_epoch: 1000 # so only at the end, since the rate ends at 0 and no earlier epoch is better
 tta:
   flip: true

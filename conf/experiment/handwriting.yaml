@@ -18,4 +18,4 @@ optimizer:
 schedule:
   epochs: 5
 trainer:
-  check_val_every_n_epoch: ${schedule.epochs} # the rate ends at 0, so no earlier epoch is better
+  check_val_every_n_epoch: 1000 # so only at the end, since the rate ends at 0 and no earlier epoch is better

@@ -60,7 +60,7 @@ def check(
             checked[name] = value
         else:
             valid = [*(key for key in named if key not in offered), *siblings]
-            raise UsageError(f"Unknown key {where}.{name}. {suggest(name, valid)}")
+            raise UsageError(f"Unknown key {where}.{name}. {suggest(name, dict.fromkeys(valid))}")
     return checked
 
 

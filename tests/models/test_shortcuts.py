@@ -1,6 +1,8 @@
 """Each faster way to compute a layer computes the same function."""
 
+import pickle
 from copy import deepcopy
+from functools import partial
 
 import pytest
 import torch
@@ -107,3 +109,25 @@ def test_a_convolution_of_one_pixel_is_torchs():
     plain, x = nn.Conv2d(5, 7, 3, padding=1), torch.randn(4, 5, 1, 1, requires_grad=True)
     cpu.shorten_convolutions(ours := deepcopy(plain))
     torch.testing.assert_close(derivatives(ours, x, ours.weight), derivatives(plain, x, plain.weight))
+
+
+@pytest.mark.parametrize("case", ["frozen", "no gradients", "channels first", "unbatched", "rounded products"])
+def test_shortcuts_stand_aside_where_they_would_be_noticed(case, request):
+    plain, x = nn.Conv2d(96, 128, 3, padding=1), torch.randn(64, 96, 7, 7)
+    x = {"channels first": x, "unbatched": x[0]}.get(case, x.to(memory_format=torch.channels_last))
+    if case == "rounded products":
+        products = torch.backends.mkldnn.matmul
+        request.addfinalizer(partial(setattr, products, "fp32_precision", products.fp32_precision))
+        products.fp32_precision = "bf16"
+    cpu.shorten_convolutions(ours := deepcopy(plain).requires_grad_(case != "frozen"))
+    with torch.set_grad_enabled(case != "no gradients"):
+        assert torch.equal(ours(x), plain(x))
+
+
+def test_a_shortened_network_can_be_copied_traced_and_compiled():
+    network, x = nn.Sequential(nn.Conv2d(5, 7, 3, padding=1), nn.ReLU()), torch.randn(4, 5, 1, 1)
+    cpu.shorten_convolutions(network)
+    for other in (torch.fx.symbolic_trace(network), torch.compile(network, backend="eager", fullgraph=True)):
+        torch.testing.assert_close(other(x), network(x))
+    for copy in (deepcopy(network), pickle.loads(pickle.dumps(network))):
+        torch.testing.assert_close(copy(x), network(x))

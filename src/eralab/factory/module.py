@@ -117,6 +117,7 @@ def _wrap(run: ActiveRun, trainer: Trainer, network: nn.Module) -> Classifier:
     callbacks = [module.classifier_metrics, Regularization()]
     if config.freeze.layers:
         callbacks.append(Freezing(config.freeze, network, len(schedule.eras) if schedule else 1))
+        _warn_of_a_thaw_that_is_cut_off(run, schedule)
     trainer.callbacks[:0] = callbacks  # type: ignore[attr-defined]
 
     name, own = type(module).__name__, is_overridden("configure_optimizers", module, Classifier)
@@ -161,6 +162,17 @@ def _warn_of_a_common_positive_class(run: ActiveRun) -> None:
                 f"{run.config.monitor} is that of the second class, {names[1]}, which is the common one. "
                 f"For that of {names[0]}, list it second in data.classes."
             ),
+            "yellow",
+        )
+
+
+def _warn_of_a_thaw_that_is_cut_off(run: ActiveRun, schedule: Schedule | None) -> None:
+    """Not a refusal, since `trainer.max_epochs=1` is how people try a recipe out."""
+    until, epochs = run.config.freeze.until_era, max_epochs(run.config)
+    if until and schedule and schedule.fitted and 0 < epochs <= sum(schedule.eras[:until]):
+        run.log.say(
+            f"trainer.max_epochs={epochs} ends the run before freeze.layers thaw. "
+            f"To shorten each era, change schedule.epochs={list(schedule.eras)} instead.",
             "yellow",
         )
 

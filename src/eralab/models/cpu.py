@@ -1,5 +1,6 @@
 """What makes the layers fast on a CPU: channels last and, in float32, oneDNN's products and Winograd's convolutions."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -87,31 +88,29 @@ def convolve(
     groups: int,
     training: bool,
 ) -> Tensor:
-    """Only training takes shortcuts, so that an answer does not depend on the size of its batch."""
+    """Only weights that are learning take shortcuts, so no answer or cached feature depends on a batch's size."""
+    learning = training and weight.requires_grad and torch.is_grad_enabled()
     plain = weight.shape[2:] == (3, 3) and stride == padding == dilation == (1, 1) and groups == 1
-    if training and plain and x.is_cpu and x.shape[2:] == (1, 1):
-        # Only the kernel's centre meets a pixel, but oneDNN would spend long on the gradient of the rest.
-        return functional.linear(x.flatten(1), weight[:, :, 1, 1], bias)[:, :, None, None]
-    if training and plain and suits(x, weight, x.shape[2] * x.shape[3]) and winograd.gains(x, weight):
-        y = winograd.convolve(x, weight)
-        return y if bias is None else y + bias[:, None, None]
+    if learning and plain and x.is_cpu and x.is_contiguous(memory_format=torch.channels_last):
+        if (pixels := x.shape[2] * x.shape[3]) == 1:
+            # Only the kernel's centre meets a pixel, but oneDNN would spend long on the gradient of the rest.
+            return functional.linear(x.flatten(1), weight[:, :, 1, 1], bias)[:, :, None, None]
+        if suits(x, weight, pixels) and winograd.is_precise() and winograd.gains(x, weight):
+            y = winograd.convolve(x, weight)
+            return y if bias is None else y + bias[:, None, None]
     direct = (torch.conv1d, torch.conv2d, torch.conv3d)[len(stride) - 1]
     return direct(x, weight, bias, stride, padding, dilation, groups)
 
 
-class Conv2d(nn.Conv2d):
-    """torch's layer with zero padding, through `convolve`."""
-
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        padding: Any = self.padding
-        return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups, self.training)
-
-
 def shorten_convolutions(network: nn.Module) -> None:
-    """For a network that was built of torch's layers. Their weights, names and hooks stay."""
+    """Send each nn.Conv2d through `convolve`. It keeps its class, by which tracers and quantizers know it."""
     for part in network.modules():
         if type(part) is nn.Conv2d and part.padding == (1, 1) and part.padding_mode == "zeros":
-            part.__class__ = Conv2d
+            vars(part)["_conv_forward"] = partial(_convolve_as, part)
+
+
+def _convolve_as(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return convolve(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups, layer.training)
 
 
 def has_few_channels(x: Tensor) -> bool:

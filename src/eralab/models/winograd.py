@@ -6,7 +6,7 @@ values, and interpolate. Each of these steps is a matrix product, which autograd
 
 import math
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -78,3 +78,9 @@ def gains(x: Tensor, weight: Tensor) -> bool:
     transforming = 1.5 * (channels + filters) * (max(height, width) + 16)
     points = rows * (tall + 2) * columns * (wide + 2)
     return points * (products + transforming) < 0.7 * height * width * weight.numel()
+
+
+def is_precise() -> bool:
+    """`torch.set_float32_matmul_precision` may have products rounded to bf16, which the transforms would amplify."""
+    mkldnn: Any = torch.backends.mkldnn
+    return mkldnn.matmul.fp32_precision in ("none", "ieee")
