@@ -32,7 +32,7 @@ BUSY = [
 ]
 SHIPPED = {
     "model": "alexnet deep_cnn lenet5 lenet5_classic logreg mlp quick_cnn resnet tiled_cnn timm tiny_cnn tiny_mlp "
-    "whitened_cnn",
+    "whitened_cnn wide_cnn",
     "optimizer": "adadelta adagrad adam adamw muon rmsprop sgd",
     "schedule": "constant cosine eras linear one_cycle plateau step",
     "module": "cutmix default mixup",

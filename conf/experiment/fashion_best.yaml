@@ -2,30 +2,32 @@
 # Our most accurate Fashion-MNIST recipe, which trains in a quarter of an hour on two cores. It uses test-time augmentation.
 defaults:
   - override /data: fashion_mnist
-  - override /model: deep_cnn
+  - override /model: wide_cnn
   - override /optimizer: muon
-  - override /schedule: cosine
+  - override /schedule: linear
 
 data:
   batch_size: 250
-  augment: {shift: 1, flip: 0.5, erase: 0.5}
-model:
-  layers:
-    stem: {filters: 32}
-    a1: {filters: 32}
-    a2: {filters: 96}
-    c: {filters: 128}
-    d: {filters: 192}
+  augment:
+    shift: 1
+    flip: alternate
+    erase: 0.5
+    sizes: [16, 24] # and then the full 28
 module:
   label_smoothing: 0.1
 optimizer:
-  lr: 0.005
+  lr: 0.008
+  betas: [0.8, 0.99]
   weight_decay: 0.2
   iterations: 3
+param_groups:
+  factors: {out: 0.25}
+  decay_weights_only: true
 schedule:
-  epochs: 36
+  epochs: 26
+  warmup: 0.03
 trainer:
-  check_val_every_n_epoch: 6
+  check_val_every_n_epoch: 1000 # so only at the end, since the rate ends at 0 and no earlier epoch is better
 tta:
   shift: 1
   flip: true

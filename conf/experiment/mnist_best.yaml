@@ -3,7 +3,7 @@
 defaults:
   - override /model: deep_cnn
   - override /optimizer: muon
-  - override /schedule: cosine
+  - override /schedule: linear
 
 data:
   batch_size: 250
@@ -11,12 +11,17 @@ data:
 module:
   label_smoothing: 0.1
 optimizer:
-  lr: 0.006
-  weight_decay: 0.1
+  lr: 0.015
+  betas: [0.8, 0.99]
+  weight_decay: 0.3
   iterations: 3
+param_groups:
+  factors: {out: 0.1}
+  decay_weights_only: true
 schedule:
-  epochs: 17
+  epochs: 8
+  warmup: 0.03
 trainer:
-  check_val_every_n_epoch: 17 # the rate ends at 0, and picking among late epochs would pick noise
+  check_val_every_n_epoch: 1000 # so only at the end, since picking among late epochs would pick noise
 tta:
   shift: 1

@@ -15,9 +15,11 @@ from eralab.data import mnist
 from helpers import HAS_REPORTS, ROOT, shipped
 
 SHORT = ["data.fraction=0.04", "data.batch_size=50", "trainer.limit_val_batches=10", "test=false", "report=false"]
+NARROW = [*(f"model.layers.{name}.filters=24" for name in ("a1", "b1", "c1")), "optimizer=muon"]
 SMALLER = {
     "model=timm": ["model.name=test_resnet", "model.size=32", "optimizer=adam", "optimizer.lr=0.01"],
-    "model=whitened_cnn": [*(f"model.layers.{name}.filters=24" for name in ("a1", "b1", "c1")), "optimizer=muon"],
+    "model=whitened_cnn": NARROW,
+    "model=wide_cnn": NARROW,
 }
 
 
