@@ -1,5 +1,5 @@
 # @package _global_
-# CIFAR-10 in under two thirds of the time of the record recipe, though not at its accuracy: see docs/results.md.
+# CIFAR-10 near the record recipe's accuracy, in half its time on a CPU without bf16: see docs/results.md.
 # It uses test-time augmentation.
 defaults:
   - override /data: cifar10

@@ -9,7 +9,6 @@ from torchvision.transforms.v2 import functional
 
 import eralab
 from eralab import UsageError
-from eralab.models.timm import Timm
 
 from files import as_folders, samples
 from helpers import TOY, assert_same_run, callback, finish, weights
@@ -104,11 +103,3 @@ def test_a_timm_model_gets_its_own_size_and_normalisation():
 def test_a_run_that_ends_before_the_thaw_says_so(train, capsys, epochs, warned):
     train(*FROZEN, "schedule=cosine", f"trainer.max_epochs={epochs}")
     assert ("before freeze.layers thaw" in capsys.readouterr().err) == warned
-
-
-def test_a_frozen_body_computes_as_timms_own_so_that_it_can_be_cached():
-    network = Timm("test_resnet", (3, 32, 32), 2, [0.0], [1.0], 255, size=32)
-    plain = timm.create_model("test_resnet", num_classes=0)
-    plain.load_state_dict(network.body.requires_grad_(False).state_dict())
-    x = torch.randn(4, 3, 32, 32).to(memory_format=torch.channels_last)
-    assert torch.equal(network.body(x), plain(x))

@@ -28,6 +28,7 @@ def feed_channels_last(network: nn.Module) -> None:
     for part in network.modules():
         if isinstance(part, nn.Conv2d):
             part.register_forward_pre_hook(_relaid)
+    shorten_convolutions(network)
 
 
 def _relaid(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

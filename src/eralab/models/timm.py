@@ -11,7 +11,7 @@ from torch.nn import functional
 from eralab.arguments import Count
 from eralab.errors import RunError, require, suggest
 from eralab.models.block import output_shape
-from eralab.models.cpu import channels_last, shorten_convolutions
+from eralab.models.cpu import channels_last
 from eralab.models.geometry import Shape, show
 
 
@@ -52,7 +52,6 @@ class Timm(nn.Module):
             raise RunError(f"Cannot download the weights of {name}: {error}") from None
         except (AssertionError, KeyError) as error:  # how timm refuses an option's value
             raise ValueError(f"timm cannot build {name} with {options}: {error!r}") from error
-        shorten_convolutions(self.body)
         self.head = nn.Linear(output_shape(self.body, (own.input_size[0], *self.size))[0], num_classes)
 
         white = 1.0 if peak <= 1 else max(peak, 255.0)
