@@ -16,7 +16,7 @@ import eralab
 from measuring import header, row
 
 PUBLISHED = {"default": None, "yann_lenet5": 0.9896, "yann_mlp": 0.9786, "alexnet": 0.9853, "lenet5_classic": 0.9905}
-BEST = {"mnist_best": 3, "fashion_best": 3}  # and their numbers of seeds
+BEST = ("mnist_best", "fashion_best")
 
 
 def published_log():
@@ -55,7 +55,7 @@ def train(name):
             eralab.train(
                 [*overrides, f"seed={seed}", "report=false", f"hydra.run.dir=runs/reproduce/{name}/seed{seed}"]
             )
-            for seed in range(BEST.get(name, 3))
+            for seed in range(3)
         ]
 
 

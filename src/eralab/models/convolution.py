@@ -55,10 +55,11 @@ class Conv(nn.Module):
         window, padding = self.window, self.window.before
         if self.fill != "zeros" or window.before != window.after:
             x, padding = self.pad(x), (0,) * len(padding)
+        x = channels_last(x)
         options = (window.stride, padding, window.dilation, self.groups, self.training)
         if self.bias is not None and self.bias.numel() > self.filters:
-            return convolve(channels_last(x), self.weight, None, *options) + self.bias
-        return convolve(channels_last(x), self.weight, None if self.bias is None else self.bias.flatten(), *options)
+            return convolve(x, self.weight, None, *options) + self.bias
+        return convolve(x, self.weight, None if self.bias is None else self.bias.flatten(), *options)
 
 
 class TiledConv(Conv):
