@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import runpy
@@ -15,6 +16,7 @@ for name in ("SLURM_JOB_ID", "SLURM_RESTART_COUNT", "FORCE_COLOR"):
 import hypothesis  # noqa: E402
 import pytest  # noqa: E402
 import torch  # noqa: E402
+from lightning import Trainer  # noqa: E402
 
 import eralab  # noqa: E402
 
@@ -45,6 +47,17 @@ def train():
         return eralab.train([*TOY, *overrides, f"hydra.run.dir={folder or f'run{next(numbers)}'}"])
 
     return train
+
+
+@pytest.fixture
+def kept_trainers():
+    """List the Trainers that this test made and that are still in memory. Earlier tests may have left others."""
+
+    def in_memory():
+        return {kept for kept in gc.get_objects() if type(kept) is Trainer}
+
+    earlier = in_memory()
+    return lambda: [trainer.default_root_dir for trainer in in_memory() - earlier]
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from eralab.config.compose import own_hydra
 from eralab.config.schema import TrainerConfig
 from eralab.distributed.launch import RankDied, is_rank, launch
 from eralab.distributed.slurm import requeueing
+from eralab.errors import RunError
 from eralab.runs.folder import RunFolder
 from eralab.runs.job import Job
 
@@ -52,7 +53,8 @@ def _train(job: Job) -> Path:
         try:
             return train(replace(job, modules=frozenset(sys.modules)))
         except Exception as error:
-            if job.sweep:  # which goes on, and would keep the job's tensors through the error
+            # A caller that goes on would keep the job's tensors through the error. Only a surprise needs a debugger.
+            if job.sweep or isinstance(error, RunError):
                 _clear_frames(error)
             raise
         finally:

@@ -106,11 +106,12 @@ def test_a_rerun_ignores_no_override_and_keeps_no_stale_mode(train):
 
 
 @pytest.mark.skipif(not HAS_SWEEPS, reason="needs sweeps/")
-def test_a_job_that_diverged_does_not_keep_the_others_from_their_test():
+def test_a_job_that_diverged_does_not_keep_the_others_from_their_test(kept_trainers):
     eralab.sweep([*TOY, "optimizer=sgd", "optimizer.lr=1e30,5e-3", "test=false", "hydra.sweep.dir=grid"])
     Path("grid/optimizer.lr-0.005").rename("grid/the-last")
     assert main(["resume", "grid", "test=true", "--trust"]) == 1
     assert eralab.Run("grid/the-last").summary["test/acc"] > 0
+    assert not kept_trainers()
 
 
 def test_init_from_brings_no_code_that_conf_does_not_name(train):

@@ -1,4 +1,3 @@
-import gc
 import json
 import os
 import signal
@@ -9,7 +8,6 @@ import pytest
 
 import eralab
 from eralab import Run, UsageError
-from eralab.classifier import Classifier
 from eralab.cli import main
 from eralab.config.schema import TrainerConfig
 from eralab.sweeps.launchers import places
@@ -28,16 +26,15 @@ def statuses():
     return {path.parent.name: json.loads(path.read_text())["status"] for path in Path("grid").glob("*/summary.json")}
 
 
-def test_each_job_has_a_readable_folder_and_the_result_it_would_have_alone(train, capsys):
+def test_each_job_has_a_readable_folder_and_the_result_it_would_have_alone(train, capsys, kept_trainers):
     assert main(["train", "-m", *GRID, *BUSY, "data._target_=toys.counted", "optimizer=sgd,adam", "seed=0,1"]) == 0
     assert set(statuses()) == {f"optimizer-{name}_seed-{seed}" for name in ("sgd", "adam") for seed in (0, 1)}
     assert len(Path("loads").read_text().split()) == 1
+    assert not kept_trainers()
     heading, _, *rows = capsys.readouterr().out.splitlines()
     assert heading.split()[:3] == ["folder", "optimizer", "n"]
     assert {tuple(row.split()[1:3]) for row in rows[:2]} == {("sgd", "2"), ("adam", "2")}
     assert_same_run(Run("grid/optimizer-adam_seed-1"), train(*BUSY, "optimizer=adam", "seed=1"))
-    trainers = [kept._trainer for kept in gc.get_objects() if type(kept) is Classifier]  # other tests' may have none
-    assert not [trainer for trainer in trainers if trainer and "grid" in trainer.default_root_dir]
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)

@@ -1,11 +1,9 @@
-import gc
 import json
 from pathlib import Path
 
 import optuna
 import pytest
 import yaml
-from lightning import Trainer
 
 import eralab
 from eralab import Run, UsageError
@@ -117,8 +115,8 @@ def test_every_shipped_search_runs(name):
     assert eralab.search(name, short).winner["values"].keys() == load_space(name, [])[0].space.keys()
 
 
-def test_a_failed_trial_keeps_no_trainer():
+def test_a_failed_trial_keeps_no_trainer(kept_trainers):
     Path("space.yaml").write_text(yaml.safe_dump({"trials": 2, "space": {"optimizer.lr": [0.01, 0.02]}}))
     done = eralab.search("space.yaml", [*TOY, callback("FailInValidation"), "hydra.sweep.dir=failing"])
     assert len(done.failures) == 2
-    assert not [kept for kept in gc.get_objects() if type(kept) is Trainer and "failing" in kept.default_root_dir]
+    assert not kept_trainers()
