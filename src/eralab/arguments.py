@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
-from eralab.errors import UsageError, suggest
+from eralab.errors import UsageError, nearest, suggest
 
 Count = Annotated[int, Field(gt=0)]
 Whole = Annotated[int, Field(ge=0)]
@@ -60,7 +60,11 @@ def check(
             checked[name] = value
         else:
             valid = [*(key for key in named if key not in offered), *siblings]
-            raise UsageError(f"Unknown key {where}.{name}. {suggest(name, dict.fromkeys(valid))}")
+            message = f"Unknown key {where}.{name}. {suggest(name, dict.fromkeys(valid))}"
+            if not nearest(name, valid):
+                removals = " ".join(f"'~{where}.{key}'" for key in arguments if key not in named)
+                message += f"\nIf an experiment sets it, add {removals}."
+            raise UsageError(message)
     return checked
 
 

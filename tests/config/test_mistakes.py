@@ -81,6 +81,13 @@ assert "torch" not in sys.modules
     assert "lenet5_classic" in done.stdout
 
 
+def test_an_experiments_key_that_another_optimizer_lacks_can_be_removed_as_the_message_says(train):
+    swapped = ["experiment=mnist_best", "param_groups.decay_weights_only=false", "optimizer=sgd"]
+    with pytest.raises(eralab.UsageError, match="If an experiment sets it") as refusal:
+        train(*swapped)
+    assert train(*swapped, *str(refusal.value).split("'")[1::2]).summary["status"] == "finished"
+
+
 def test_momentum_is_a_number_or_a_ramp():
     assert compose(["optimizer.momentum=0.5"]).optimizer.momentum == 0.5
     ramp = compose(["optimizer=sgd", "optimizer.momentum={start:0.5,end:0.9,epochs:4}"]).optimizer.momentum

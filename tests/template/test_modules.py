@@ -76,6 +76,8 @@ def test_a_module_may_have_its_own_loader_and_no_validation(script):
         ([*REGRESSOR, "module.ema=0.9"], "the module that you chose would be ignored"),
         ([*REGRESSOR, "tta.flip=true"], "are for a network inside a Classifier"),
         ([*REGRESSOR, "trainer.max_epochs=null"], "Say how long to train"),
+        ([*REGRESSOR, "data.augment.sizes=[8]"], "below the images' 8 pixels"),
+        ([*REGRESSOR, "data.augment.sizes=[4]", "trainer.max_epochs=null", "+trainer.max_steps=9"], "number of epochs"),
         ([*REGRESSOR, "+model.rate=1"], "Unknown key model.rate"),
         ([*AUTOENCODER, "test=true"], "needs a test_step"),
         (plain("Regressor"), "monitor=val/acc is not logged. Choose from: val/mae"),

@@ -59,6 +59,7 @@ def build_module(run: ActiveRun, trainer: Trainer, datamodule: LightningDataModu
         with suppress(AttributeError):  # it gives more than one tensor
             run.description = describe(model, spec.shape)
 
+    _check_sizes(run, model)
     module = _wrap(run, trainer, model) if config.module else model
     assert isinstance(module, LightningModule)
     _check_loaders(run, trainer, module, datamodule)
@@ -109,7 +110,6 @@ def _wrap(run: ActiveRun, trainer: Trainer, network: nn.Module) -> Classifier:
     config, schedule = run.config, build_schedule(run.config)
     if config.tta.used and len(run.data.spec.shape) != 3:
         raise UsageError("Test-time augmentation needs images.")
-    _check_sizes(run, network, schedule)
     if config.module and config.module.arguments.get("class_weights") == "balanced" and not run.data.spec.counts:
         run.data.count_classes()
     module = build_classifier(config, network, run.data.spec)
@@ -133,20 +133,23 @@ def _wrap(run: ActiveRun, trainer: Trainer, network: nn.Module) -> Classifier:
     return module
 
 
-def _check_sizes(run: ActiveRun, network: nn.Module, schedule: Schedule | None) -> None:
+def _check_sizes(run: ActiveRun, model: nn.Module) -> None:
     augment, shape = getattr(run.data, "augment", None), run.data.spec.shape
     if not (augment and augment.sizes):
         return
+    schedule = build_schedule(run.config)
     if (schedule and not schedule.fitted) or max_epochs(run.config) == -1:
         raise UsageError("data.augment.sizes needs a fixed number of epochs, as under schedule=cosine or linear.")
-    if isinstance(network, Timm):
+    if isinstance(model, Timm):
         raise UsageError("This model would enlarge the images of data.augment.sizes again. Set model.size instead.")
     for size in augment.sizes:
         if size >= min(shape[1:]):
             raise UsageError(f"data.augment.sizes has {size}, but must stay below the images' {min(shape[1:])} pixels.")
+        if not run.config.module:  # only its own steps know what to do with an image
+            continue
         smaller = (shape[0], *resized(shape[1:], size))
         try:
-            output_shape(network, smaller)
+            output_shape(model, smaller)
         except RuntimeError:
             raise UsageError(
                 f"data.augment.sizes would give the model {show(smaller)} images, which it cannot take. "
