@@ -12,7 +12,7 @@ data:
     shift: 1
     flip: alternate
     erase: 0.5
-    sizes: [16, 24] # and then the full 28
+    sizes: [20, 24] # and then the full 28
 module:
   label_smoothing: 0.1
 optimizer:
@@ -24,7 +24,7 @@ param_groups:
   factors: {out: 0.25}
   decay_weights_only: true
 schedule:
-  epochs: 26
+  epochs: 22
   warmup: 0.03
 trainer:
   check_val_every_n_epoch: 1000 # so only at the end, since the rate ends at 0 and no earlier epoch is better
