@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
-from eralab.errors import UsageError, nearest, suggest
+from eralab.errors import UsageError, suggest
 
 Count = Annotated[int, Field(gt=0)]
 Whole = Annotated[int, Field(ge=0)]
@@ -59,11 +59,11 @@ def check(
         elif open_ended:
             checked[name] = value
         else:
-            valid = [*(key for key in named if key not in offered), *siblings]
+            valid = [key for key in (*named, *siblings) if key not in offered and key != name]
             message = f"Unknown key {where}.{name}. {suggest(name, dict.fromkeys(valid))}"
-            if not nearest(name, valid):
+            if where in ("optimizer", "schedule"):  # an experiment's keys outlast a change of these
                 removals = " ".join(f"'~{where}.{key}'" for key in arguments if key not in named)
-                message += f"\nIf an experiment sets it, add {removals}."
+                message += f"\nTo train an experiment without what it sets for another {where}, add {removals}."
             raise UsageError(message)
     return checked
 
@@ -78,7 +78,9 @@ def parameters(function: Callable[..., Any]) -> tuple[dict[str, inspect.Paramete
     """The named parameters, and whether other names are accepted. A class's **kwargs go to its base class."""
     chain = [function]
     if inspect.isclass(function):
-        chain = [vars(base)["__init__"] for base in function.__mro__[:-1] if "__init__" in vars(base)]
+        # LightningDataModule.__init__ takes any keyword, only to drop it.
+        bases = [base for base in function.__mro__[:-1] if base.__module__ != "lightning.pytorch.core.datamodule"]
+        chain = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)]
         if "__new__" in vars(function) and "__init__" not in vars(function):  # it picks a class, as torchmetrics' do
             chain = [function.__new__]
     named: dict[str, inspect.Parameter] = {}

@@ -83,9 +83,14 @@ assert "torch" not in sys.modules
 
 def test_an_experiments_key_that_another_optimizer_lacks_can_be_removed_as_the_message_says(train):
     swapped = ["experiment=mnist_best", "param_groups.decay_weights_only=false", "optimizer=sgd"]
-    with pytest.raises(eralab.UsageError, match="If an experiment sets it") as refusal:
+    with pytest.raises(eralab.UsageError, match="To train an experiment without") as refusal:
         train(*swapped)
     assert train(*swapped, *str(refusal.value).split("'")[1::2]).summary["status"] == "finished"
+
+
+def test_a_key_is_not_suggested_in_its_own_place(train):
+    with pytest.raises(eralab.UsageError, match=r"Unknown key optimizer\.momentum\. Choose from"):
+        train("optimizer=adam", "+optimizer.momentum=0.9")
 
 
 def test_momentum_is_a_number_or_a_ramp():

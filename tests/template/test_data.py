@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import researcher
 from helpers import TOY, callback, contents, plain, same, timeless, weights
 from toys import Watch
 
@@ -36,6 +37,18 @@ def test_two_ranks_prepare_once_divide_the_samples_and_score_each_once(script):
     assert sorted(notes())[:3] == ["prepare", "setup fit of 2", "setup fit of 2"]
     assert run.metrics[0]["batch"] == 1  # three batches on each rank
     assert run.evaluate("val")["mae"] == pytest.approx(run.summary["val/mae"])
+
+
+def test_a_stored_run_opens_although_its_module_ignores_the_batch_size(script, monkeypatch):
+    class Fixed(researcher.Module):
+        def __init__(self):
+            super().__init__(batch_size=16)
+
+    run = script(*MODULE)
+    monkeypatch.setattr(researcher, "Module", Fixed)
+    assert run.evaluate("val")["acc"] == pytest.approx(run.summary["val/acc"])
+    assert run.resume(["trainer.max_epochs=3"]).summary["epochs"] == 3
+    assert script(*MODULE) == 2
 
 
 def test_a_common_key_reaches_a_module_that_takes_it_and_is_refused_otherwise(script, capsys):

@@ -77,7 +77,7 @@ def test_a_module_may_have_its_own_loader_and_no_validation(script):
         ([*REGRESSOR, "tta.flip=true"], "are for a network inside a Classifier"),
         ([*REGRESSOR, "trainer.max_epochs=null"], "Say how long to train"),
         ([*REGRESSOR, "data.augment.sizes=[8]"], "below the images' 8 pixels"),
-        ([*REGRESSOR, "data.augment.sizes=[4]", "trainer.max_epochs=null", "+trainer.max_steps=9"], "number of epochs"),
+        ([*REGRESSOR, "data.augment.sizes=[4]", "trainer.max_epochs=null", "+trainer.max_steps=9"], "max_epochs=N"),
         ([*REGRESSOR, "+model.rate=1"], "Unknown key model.rate"),
         ([*AUTOENCODER, "test=true"], "needs a test_step"),
         (plain("Regressor"), "monitor=val/acc is not logged. Choose from: val/mae"),
@@ -87,6 +87,14 @@ def test_a_module_may_have_its_own_loader_and_no_validation(script):
 )
 def test_what_cannot_take_effect_is_refused(script, overrides, message, capsys):
     assert script(*(text for text in overrides if "data=none" not in message or "data." not in text)) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("key", "message"), [("data.augment.shift=1", "does its own augment"), ("+data.size=1", "Unknown key data.size")]
+)
+def test_a_datamodule_without_a_constructor_takes_no_keys(script, key, message, capsys):
+    assert script(*plain("SelfFed", "monitor=null")[2:], "data=none", key) == 2
     assert message in capsys.readouterr().err
 
 

@@ -56,7 +56,7 @@ def load_data(
         with seeded(config.split_seed):
             source = _build_source(config, model_size=model_size, framing=framing, download=download, trained=trained)
     if not isinstance(source, Dataset):
-        return _external(run, source, trainer)
+        return _external(run, source, trainer, stored=trained is not None)
 
     config.check_serving()
     asked = call(Augment, "data.augment", _set(config.augment))
@@ -124,7 +124,7 @@ def _build_source(config: DataConfig, **offered: Any) -> Any:
     return source
 
 
-def _external(run: Config, source: Any, trainer: Trainer | None) -> ExternalData:
+def _external(run: Config, source: Any, trainer: Trainer | None, stored: bool) -> ExternalData:
     from lightning import LightningDataModule
 
     from eralab.data.external import ExternalData
@@ -149,7 +149,7 @@ def _external(run: Config, source: Any, trainer: Trainer | None) -> ExternalData
             f"data._target_={config.target} must give an eralab.data.Dataset, a map-style torch Dataset "
             "or a LightningDataModule of the `lightning` package."
         )
-    if ignored:
+    if ignored and not stored:  # a run that has trained must still open
         raise UsageError(
             f"{config.target} does its own {ignored[0]}: it has no such parameter, so that key would be ignored."
         )

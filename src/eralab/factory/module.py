@@ -139,7 +139,8 @@ def _check_sizes(run: ActiveRun, model: nn.Module) -> None:
         return
     schedule = build_schedule(run.config)
     if (schedule and not schedule.fitted) or max_epochs(run.config) == -1:
-        raise UsageError("data.augment.sizes needs a fixed number of epochs, as under schedule=cosine or linear.")
+        how = "schedule=cosine or linear" if schedule and not schedule.fitted else "trainer.max_epochs=N"
+        raise UsageError(f"data.augment.sizes needs a fixed number of epochs, as under {how}.")
     if isinstance(model, Timm):
         raise UsageError("This model would enlarge the images of data.augment.sizes again. Set model.size instead.")
     for size in augment.sizes:
@@ -191,7 +192,10 @@ def _make_optimizer(config: Config, network: nn.Module | None, params: Iterable[
         if (lr := changes.get("lr", section.lr)) is None:
             raise UsageError("param_groups needs optimizer.lr.")
         if asked.decay_weights_only and not (section.arguments | changes).get("weight_decay"):
-            raise UsageError("param_groups.decay_weights_only would do nothing: set optimizer.weight_decay.")
+            raise UsageError(
+                "param_groups.decay_weights_only would do nothing without optimizer.weight_decay.\n"
+                "Set that, or add param_groups.decay_weights_only=false."
+            )
         if isinstance(trainable[0], dict):
             raise UsageError("This module makes its own parameter groups, so param_groups would be ignored.")
         options = asked.layer_decay, bool(asked.decay_weights_only)

@@ -128,6 +128,6 @@ def build_datamodule(run: ActiveRun, trainer: Trainer) -> LightningDataModule | 
 
 
 def _recorded_spec(run: ActiveRun) -> Spec | None:
-    if run.config.data.target != "eralab.data.local" or not run.folder.last.exists():
+    if not run.folder.last.exists():
         return None
     return Spec(**read_checkpoint(run.folder.last, weights=False)["eralab"]["data"])
