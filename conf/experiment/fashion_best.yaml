@@ -1,5 +1,5 @@
 # @package _global_
-# Our most accurate Fashion-MNIST recipe, which trains in under 20 minutes on two cores. It uses test-time augmentation.
+# Our most accurate Fashion-MNIST recipe, which trains in about 20 minutes on two cores. It uses test-time augmentation.
 defaults:
   - override /data: fashion_mnist
   - override /model: wide_cnn
