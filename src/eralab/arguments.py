@@ -59,7 +59,7 @@ def check(
         elif open_ended:
             checked[name] = value
         else:
-            valid = [key for key in (*named, *siblings) if key not in offered and key != name]
+            valid = [key for key in named if key not in offered] + [key for key in siblings if key != name]
             message = f"Unknown key {where}.{name}. {suggest(name, dict.fromkeys(valid))}"
             if where in ("optimizer", "schedule"):  # an experiment's keys outlast a change of these
                 removals = " ".join(f"'~{where}.{key}'" for key in arguments if key not in named)
