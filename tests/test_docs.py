@@ -20,6 +20,7 @@ from helpers import HAS_REPORTS, HAS_SWEEPS, ROOT
 SHORT = ["data.fraction=0.1", "data.batch_size=50", "trainer.max_epochs=2", "test=false", "report=false"]
 
 
+@pytest.mark.system
 def test_the_examples_of_extending_learn_and_their_runs_open_without_trust(checkout):
     commands = []
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL):

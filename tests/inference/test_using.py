@@ -38,6 +38,7 @@ def table(text):
     return list(csv.DictReader(io.StringIO(text)))
 
 
+@pytest.mark.system
 def test_photos_of_digits_score_within_two_points_of_the_originals(digits, capsys):
     chance, count = np.random.default_rng(0), 150
     Path("photos").mkdir()

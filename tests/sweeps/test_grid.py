@@ -37,7 +37,7 @@ def test_each_job_has_a_readable_folder_and_the_result_it_would_have_alone(train
     assert_same_run(Run("grid/optimizer-adam_seed-1"), train(*BUSY, "optimizer=adam", "seed=1"))
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.parametrize("launcher", ["basic", "joblib", pytest.param("submitit", marks=pytest.mark.system)])
 def test_a_failure_is_shown_the_rest_go_on_and_the_same_command_finishes_the_sweep(launcher, train, capsys):
     command = ["train", "-m", *GRID, "seed=0,1", callback("Trip", epoch=1, only="seed-0"), *LAUNCHERS[launcher]]
     assert main(command) == 1

@@ -102,7 +102,7 @@ def test_numpy_numbers_in_a_checkpoint_load(script):
     assert script(*plain("Hoarder", "monitor=val/mae")).resume(["trainer.max_epochs=4"]).summary["epochs"] == 4
 
 
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.system)])
 def test_a_killed_module_resumes_to_the_same_bits(script, start, devices):
     options = [*REGRESSOR, "+model.plateau=true", "trainer.max_epochs=5", f"trainer.devices={devices}"]
     options += ["data._target_=researcher.Module", f"+data.workers={2 - devices}", "+trainer.max_steps=1000"]

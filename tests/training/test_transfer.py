@@ -67,6 +67,7 @@ def test_a_frozen_body_sees_each_sample_once_however_many_epochs_and_seeds(train
     assert samples <= counts[1] - counts[2] < samples + 16  # a last batch is filled up
 
 
+@pytest.mark.system
 def test_two_ranks_thaw_as_one_process_does(train, start):
     options = FROZEN[:3]
     done = finish(start("train", *TOY, *options, "trainer.devices=2", "hydra.run.dir=two"))
